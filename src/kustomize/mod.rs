@@ -1,0 +1,1 @@
+//! `kustomize build`: files in, objects out.

@@ -1,0 +1,32 @@
+//! Lockstep keeps Kubernetes clusters equal to Git.
+//!
+//! Modules are declared from the bottom layer up, and each imports only from those declared
+//! before it. `docs/architecture.md` describes them.
+
+pub mod manifest;
+
+pub mod api;
+
+pub mod kustomize;
+
+pub mod health;
+
+pub mod redact;
+
+pub mod metrics;
+
+pub mod source;
+
+pub mod render;
+
+pub mod cluster;
+
+pub mod sync;
+
+pub mod manager;
+
+pub mod controllers;
+
+pub mod sandbox;
+
+pub mod cli;

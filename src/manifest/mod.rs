@@ -1,0 +1,9 @@
+//! Kubernetes objects and the files that hold them. Touches neither network nor cluster.
+
+mod files;
+mod id;
+mod object;
+
+pub use files::{ContentHash, EntryKind, FileTree, MemoryTree};
+pub use id::{InvalidInventoryId, ObjectId, split_api_version};
+pub use object::{IncompleteObject, Object};
