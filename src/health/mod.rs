@@ -1,1 +1,111 @@
-//! Whether an object is healthy.
+//! Whether an object is healthy, by the rules of kstatus and of Flux's reader for Jobs.
+//!
+//! An object goes in and a verdict comes out: nothing here reads a cluster or a clock.
+
+mod conditions;
+mod kinds;
+#[cfg(test)]
+mod tests;
+mod workloads;
+
+use std::fmt;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+
+use conditions::Conditions;
+
+/// Only `Current` passes a health check, and only `Failed` ends one early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Status {
+    Current,
+    InProgress,
+    Failed,
+    Terminating,
+    NotFound,
+    Unknown,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub status: Status,
+    /// Why the object is not `Current`; empty when it is.
+    pub reason: String,
+}
+
+impl Verdict {
+    const CURRENT: Self = Self { status: Status::Current, reason: String::new() };
+
+    pub fn new(status: Status, reason: impl Into<String>) -> Self {
+        Self { status, reason: reason.into() }
+    }
+
+    fn in_progress(reason: impl Into<String>) -> Self {
+        Self::new(Status::InProgress, reason)
+    }
+}
+
+/// Group and kind are arguments because the items of a list carry neither.
+pub fn assess(group: &str, kind: &str, object: &Value, now: Timestamp) -> Verdict {
+    // Flux waits for a Job to finish, and applies none of the generic rules to it.
+    if (group, kind) == ("batch", "Job") {
+        return kinds::job(object);
+    }
+    if let Some(verdict) = judge_metadata(object) {
+        return verdict;
+    }
+    let conditions = match Conditions::of(object) {
+        Ok(conditions) => conditions,
+        Err(unreadable) => return unreadable,
+    };
+    if let Some(verdict) =
+        conditions.first_true([("Reconciling", Status::InProgress), ("Stalled", Status::Failed)])
+    {
+        return verdict;
+    }
+    match (group, kind) {
+        ("apps" | "extensions", "Deployment") => workloads::deployment(object, conditions),
+        ("apps" | "extensions", "DaemonSet") => workloads::daemon_set(object),
+        ("apps" | "extensions", "ReplicaSet") => workloads::replica_set(object, conditions),
+        ("apps", "StatefulSet") => workloads::stateful_set(object),
+        ("", "Pod") => kinds::pod(object, conditions, now),
+        ("", "PersistentVolumeClaim") => kinds::volume_claim(object),
+        ("", "Service") => kinds::service(object),
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => kinds::resource_definition(conditions),
+        ("", "Secret" | "ConfigMap") | ("batch", "CronJob") | ("policy", "PodDisruptionBudget") => {
+            Verdict::CURRENT
+        }
+        _ => kinds::by_ready_condition(conditions),
+    }
+}
+
+/// Whether this Pod fails the StatefulSet or ReplicaSet that is waiting for it.
+/// A Pod that is terminating or unschedulable does not, since both tend to pass.
+pub fn is_crash_looping(pod: &Value) -> bool {
+    // At the beginning of time no Pod has been unschedulable for too long.
+    assess("", "Pod", pod, Timestamp::MIN).status == Status::Failed
+}
+
+fn judge_metadata(object: &Value) -> Option<Verdict> {
+    if !text(&object["metadata"]["deletionTimestamp"]).is_empty() {
+        return Some(Verdict::new(Status::Terminating, "it is being deleted"));
+    }
+    let generation = object["metadata"]["generation"].as_i64()?;
+    match object["status"].get("observedGeneration")?.as_i64() {
+        None => Some(Verdict::new(Status::Unknown, "status.observedGeneration is not an integer")),
+        Some(observed) if observed == generation => None,
+        Some(observed) => Some(Verdict::in_progress(format!(
+            "its controller has seen generation {observed}, not {generation}"
+        ))),
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
