@@ -1,1 +1,48 @@
-//! A throwaway control plane.
+//! A throwaway control plane, for users, tests and benchmarks alike.
+
+mod audit;
+mod control_plane;
+mod credentials;
+mod objects;
+mod process;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use audit::{AuditLog, AuditedRequest};
+pub use control_plane::{ControlPlane, ControlPlaneOptions, free_address};
+pub use objects::Objects;
+pub use process::{Process, find_program};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "{0} is in neither $KUBEBUILDER_ASSETS nor $PATH; \
+         `export KUBEBUILDER_ASSETS=$(scripts/install-control-plane)` in Lockstep's repository provides it"
+    )]
+    ProgramMissing(String),
+    #[error("cannot start {program}: {source}")]
+    Spawn { program: String, source: io::Error },
+    #[error("{program} stopped unexpectedly; its log ends:\n{log}")]
+    Exited { program: String, log: String },
+    #[error("timed out waiting for {0}")]
+    TimedOut(String),
+    #[error("{}: {source}", path.display())]
+    File { path: PathBuf, source: io::Error },
+    #[error("cannot listen on the loopback interface: {0}")]
+    Listen(io::Error),
+    #[error("cannot generate keys: {0}")]
+    Keys(#[from] rcgen::Error),
+    #[error("cannot generate a token: {0}")]
+    Random(getrandom::Error),
+    #[error("cannot load the sandbox's kubeconfig: {0}")]
+    Kubeconfig(#[from] kube::config::KubeconfigError),
+    #[error("a request to the sandbox's API server failed: {0}")]
+    Api(#[from] kube::Error),
+}
+
+impl Error {
+    fn file(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::File { path: path.into(), source }
+    }
+}

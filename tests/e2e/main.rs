@@ -1,0 +1,6 @@
+//! Tests of the `lockstep` binary against a real etcd and kube-apiserver, in one test program so
+//! that the crate is linked once. `scripts/test` installs what they need.
+
+pub mod support;
+
+mod control_plane;
