@@ -1,1 +1,15 @@
-//! The custom resources that Lockstep serves or reads.
+//! The custom resources that Lockstep serves or reads, and the names it leaves on a cluster.
+//!
+//! The schemas are Flux's, so that either side's CRDs serve either controller. Doc comments on
+//! fields become the descriptions in `crds/`.
+
+mod common;
+pub mod conditions;
+pub mod crds;
+mod duration;
+pub mod git_repository;
+pub mod kustomization;
+pub mod names;
+
+pub use common::{Artifact, LocalReference, Time};
+pub use duration::{GoDuration, InvalidDuration};
