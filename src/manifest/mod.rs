@@ -3,6 +3,7 @@
 mod files;
 mod id;
 mod object;
+pub mod yaml;
 
 pub use files::{ContentHash, EntryKind, FileTree, MemoryTree};
 pub use id::{InvalidInventoryId, ObjectId, split_api_version};

@@ -1,0 +1,279 @@
+//! Text to trees. Aliases and `<<` are expanded here, within limits.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use super::events::{Event, Parser};
+use super::{Dialect, Error, Limits, Map, Node, Scalar, Seq, Style, Tag};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub root: Node,
+    /// Where its content starts, counted from 1.
+    pub line: usize,
+}
+
+/// The documents of a resource file, but for those that are empty or `null`.
+pub fn parse_resources(text: &[u8], limits: Limits) -> Result<Vec<Document>, Error> {
+    parse_all(text, Dialect::Resource, limits)
+}
+
+/// The first document, or null. What follows it is not read.
+pub fn parse_first(text: &[u8], dialect: Dialect, limits: Limits) -> Result<Node, Error> {
+    Ok(parse_one(text, 1, dialect, limits)?.map_or_else(Node::null, |document| document.root))
+}
+
+pub(super) fn parse_all(text: &[u8], dialect: Dialect, limits: Limits) -> Result<Vec<Document>, Error> {
+    let mut documents = Vec::new();
+    for (line, part) in split_documents(text)? {
+        documents.extend(parse_one(part, line, dialect, limits)?.filter(|document| !document.root.is_null()));
+    }
+    Ok(documents)
+}
+
+/// Cuts at each line that starts with `---`, as Kubernetes tools do before they parse. Each part
+/// comes with the number of its first line.
+pub fn split_documents(text: &[u8]) -> Result<Vec<(usize, &[u8])>, Error> {
+    let mut parts = Vec::new();
+    let (mut start, mut line) = (0, 1);
+    let separator = memchr::memmem::Finder::new(b"\n---");
+    while let Some(found) = separator.find(&text[start..]) {
+        let end = start + found + 1;
+        let Some(length) = memchr::memchr(b'\n', &text[end..]) else { break };
+        parts.push((line, &text[start..end]));
+        line += memchr::memchr_iter(b'\n', &text[start..end]).count();
+        if !matches!(text[end + 3..end + length].trim_ascii_start(), [] | [b'#', ..]) {
+            return Err(Error::Syntax {
+                line,
+                problem: "only a comment may follow `---` on its line".into(),
+            });
+        }
+        (start, line) = (end + length + 1, line + 1);
+    }
+    parts.push((line, &text[start..]));
+    Ok(parts)
+}
+
+fn parse_one(text: &[u8], line: usize, dialect: Dialect, limits: Limits) -> Result<Option<Document>, Error> {
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    let mut parser = Parser::new(text);
+    let mut builder = Builder::new(text.len(), dialect, limits);
+    let mut first_line = None;
+    loop {
+        let (event, position) = parser
+            .next()
+            .map_err(|failure| Error::Syntax { line: line + failure.line, problem: failure.problem })?;
+        builder.line = line + position.line;
+        match event {
+            Event::Start => continue,
+            Event::DocumentEnd | Event::StreamEnd => break,
+            Event::Scalar { anchor, tag, text: value, style } => {
+                let source = text.get(position.bytes).unwrap_or_default();
+                builder.check_scalar(source, value, style)?;
+                builder.scalar(anchor, scalar(tag, value, style));
+            }
+            Event::Alias(name) => builder.alias(name)?,
+            Event::Open { anchor, is_map, flow } => builder.open(anchor, is_map, flow)?,
+            Event::Close => builder.close()?,
+        }
+        first_line.get_or_insert(builder.line);
+    }
+    Ok(builder.nodes.pop().map(|root| Document { root, line: first_line.unwrap_or(line) }))
+}
+
+fn scalar(tag: Option<&[u8]>, text: &str, style: Style) -> Scalar {
+    let Some(tag) = tag.filter(|&tag| tag != b"!") else {
+        return match style {
+            Style::Plain if text == "<<" => Scalar::new(text, Tag::Merge),
+            Style::Plain => Scalar::plain(text),
+            _ => Scalar { style, ..Scalar::new(text, Tag::Str) },
+        };
+    };
+    let tag = match tag.strip_prefix(b"tag:yaml.org,2002:").unwrap_or_default() {
+        b"null" => Tag::Null,
+        b"bool" => Tag::Bool,
+        b"int" => Tag::Int,
+        b"float" => Tag::Float,
+        b"timestamp" => Tag::Timestamp,
+        b"str" => Tag::Str,
+        b"binary" => Tag::Binary,
+        b"merge" => Tag::Merge,
+        _ => Tag::Other,
+    };
+    Scalar { text: text.into(), tag, style, tag_is_written: true }
+}
+
+/// A map or list whose end has not been read yet.
+struct Open {
+    anchor: Option<Vec<u8>>,
+    is_map: bool,
+    flow: bool,
+    first_child: usize,
+    size_before: usize,
+    child_height: usize,
+}
+
+#[derive(Clone)]
+struct Anchored {
+    node: Node,
+    size: usize,
+    height: usize,
+}
+
+struct Builder {
+    dialect: Dialect,
+    limits: Limits,
+    line: usize,
+    /// The finished children of every open collection.
+    nodes: Vec<Node>,
+    open: Vec<Open>,
+    anchors: HashMap<Vec<u8>, Anchored>,
+    /// Bytes of text plus one for each node, with aliases expanded.
+    size: usize,
+    size_limit: usize,
+}
+
+impl Builder {
+    fn new(length: usize, dialect: Dialect, limits: Limits) -> Self {
+        let size_limit = length.saturating_mul(limits.alias_expansion);
+        let (nodes, open, anchors) = Default::default();
+        Self { dialect, limits, line: 0, nodes, open, anchors, size: 0, size_limit }
+    }
+
+    fn error(&self, problem: impl Into<String>) -> Error {
+        Error::Syntax { line: self.line, problem: problem.into() }
+    }
+
+    /// Refuses what libyaml accepts and Go's port of it does not.
+    fn check_scalar(&self, source: &[u8], text: &str, style: Style) -> Result<(), Error> {
+        match style {
+            Style::DoubleQuoted if source.len() > text.len() + 2 && has_escaped_slash(source) => {
+                Err(self.error(r"`\/` is not a known escape"))
+            }
+            Style::Plain if self.open.last().is_some_and(|open| open.flow) && text.contains('?') => {
+                Err(self.error("text with `?` needs quotes inside `[]` or `{}`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn scalar(&mut self, anchor: Option<&[u8]>, scalar: Scalar) {
+        let size = scalar.text.len() + 1;
+        self.size += size;
+        self.finish(anchor.map(Vec::from), Anchored { node: Node::Scalar(scalar), size, height: 0 });
+    }
+
+    fn alias(&mut self, name: &[u8]) -> Result<(), Error> {
+        let Some(anchored) = self.anchors.get(name).cloned() else {
+            let name = String::from_utf8_lossy(name);
+            return Err(self.error(format!("no complete anchor `&{name}` comes before this alias")));
+        };
+        self.check_depth(anchored.height)?;
+        self.size = self.size.saturating_add(anchored.size);
+        if self.size > self.size_limit {
+            return Err(Error::TooManyAliases { line: self.line, limit: self.limits.alias_expansion });
+        }
+        self.finish(None, anchored);
+        Ok(())
+    }
+
+    fn check_depth(&self, added: usize) -> Result<(), Error> {
+        if self.open.len() + added > self.limits.nesting {
+            return Err(Error::TooDeep { line: self.line, limit: self.limits.nesting });
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, anchor: Option<&[u8]>, is_map: bool, flow: bool) -> Result<(), Error> {
+        self.check_depth(1)?;
+        if let Some(name) = anchor {
+            self.anchors.remove(name);
+        }
+        let (anchor, first_child, size_before) = (anchor.map(Vec::from), self.nodes.len(), self.size);
+        self.open.push(Open { anchor, is_map, flow, first_child, size_before, child_height: 0 });
+        self.size += 1;
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<(), Error> {
+        let Some(open) = self.open.pop() else { return Ok(()) };
+        let node = if open.is_map {
+            let entries = self.take_entries(open.first_child).map_err(|problem| self.error(problem))?;
+            Node::Map(Map::new(entries, open.flow))
+        } else {
+            Node::Seq(Seq::new(self.nodes.drain(open.first_child..).collect(), open.flow))
+        };
+        let anchored = Anchored { node, size: self.size - open.size_before, height: open.child_height + 1 };
+        self.finish(open.anchor, anchored);
+        Ok(())
+    }
+
+    fn take_entries(&mut self, first: usize) -> Result<Vec<(Scalar, Node)>, &'static str> {
+        let mut children = self.nodes.drain(first..);
+        let mut entries = Vec::with_capacity(children.len() / 2);
+        while let (Some(key), Some(value)) = (children.next(), children.next()) {
+            let Node::Scalar(key) = key else { return Err("a map or list is used as a key") };
+            entries.push((key, value));
+        }
+        if entries.iter().any(|(key, _)| key.tag == Tag::Merge) {
+            return expand_merge_keys(entries, self.dialect);
+        }
+        Ok(entries)
+    }
+
+    fn finish(&mut self, anchor: Option<Vec<u8>>, finished: Anchored) {
+        if let Some(parent) = self.open.last_mut() {
+            parent.child_height = parent.child_height.max(finished.height);
+        }
+        if let Some(name) = anchor {
+            self.anchors.insert(name, finished.clone());
+        }
+        self.nodes.push(finished.node);
+    }
+}
+
+fn has_escaped_slash(source: &[u8]) -> bool {
+    let mut bytes = source.iter();
+    while let Some(&byte) = bytes.next() {
+        if byte == b'\\' && bytes.next() == Some(&b'/') {
+            return true;
+        }
+    }
+    false
+}
+
+fn expand_merge_keys(
+    entries: Vec<(Scalar, Node)>,
+    dialect: Dialect,
+) -> Result<Vec<(Scalar, Node)>, &'static str> {
+    let mut own = Vec::new();
+    let mut merged = IndexMap::new();
+    let mut merge_keys = 0;
+    for (key, value) in entries {
+        if key.tag != Tag::Merge {
+            own.push((key, value));
+            continue;
+        }
+        merge_keys += 1;
+        let maps = if let Node::Seq(seq) = &value { seq.items() } else { std::slice::from_ref(&value) };
+        let mut added = IndexMap::new();
+        for map in maps.iter().rev() {
+            let Node::Map(map) = map else { return Err("`<<` needs a map or a list of maps") };
+            added.extend(map.entries().iter().map(|entry| (entry.0.text.clone(), entry.clone())));
+        }
+        match dialect {
+            Dialect::Resource if merge_keys > 1 => return Err("`<<` is repeated"),
+            Dialect::Resource => merged = added,
+            // Here `<<` overrides the keys written above it, as any repeated key does.
+            Dialect::Yaml11 => own.extend(added.into_values()),
+        }
+    }
+    for (key, _) in &own {
+        merged.swap_remove(&key.text);
+    }
+    own.extend(merged.into_values());
+    Ok(own)
+}
