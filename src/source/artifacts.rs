@@ -11,10 +11,10 @@ use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use reqwest::StatusCode;
 use tokio::io::AsyncWriteExt;
-use tokio::sync::OnceCell;
 use url::Url;
 
 use super::digest::{Digest, InvalidDigest};
+use super::http::{Clients, Redirects};
 use super::limits::{LimitExceeded, Limits};
 use super::storage::Storage;
 use super::tree::ArtifactTree;
@@ -110,8 +110,7 @@ pub struct Artifacts(Arc<Inner>);
 
 struct Inner {
     options: ArtifactOptions,
-    direct_client: OnceCell<reqwest::Client>,
-    proxied_client: OnceCell<reqwest::Client>,
+    clients: Clients,
     by_url: Mutex<HashMap<(String, Digest), Slot>>,
     /// The inner lock is held while unpacking.
     by_digest: Mutex<HashMap<Digest, Arc<Mutex<Weak<ArtifactTree>>>>>,
@@ -121,8 +120,7 @@ impl Artifacts {
     pub fn new(options: ArtifactOptions) -> Self {
         Self(Arc::new(Inner {
             options,
-            direct_client: OnceCell::new(),
-            proxied_client: OnceCell::new(),
+            clients: Clients::new(Redirects::Follow),
             by_url: Mutex::default(),
             by_digest: Mutex::default(),
         }))
@@ -186,7 +184,7 @@ impl Inner {
                 .check_bytes(bytes)
                 .map_err(|cause| Error::TooLarge { url: url.to_owned(), cause })
         };
-        let client = self.client(&target).await.map_err(failed)?;
+        let client = self.clients.shared(&target).await.map_err(failed)?;
         let mut response = client.get(target).timeout(self.options.timeout).send().await.map_err(failed)?;
         if response.status() != StatusCode::OK {
             return Err(Error::Status { url: url.to_owned(), status: response.status() });
@@ -202,13 +200,6 @@ impl Inner {
         }
         file.flush().await.map_err(Error::disk(url))?;
         Ok(file.into_std().await)
-    }
-
-    /// Made on first use, because making one reads the system's certificates.
-    async fn client(&self, target: &Url) -> reqwest::Result<&reqwest::Client> {
-        let use_proxy = http::may_use_proxy(target);
-        let cell = if use_proxy { &self.proxied_client } else { &self.direct_client };
-        cell.get_or_try_init(|| blocking(move || http::client_builder(use_proxy).build())).await
     }
 
     fn verify_and_unpack(&self, mut file: File, url: String, expected: Digest) -> Loaded {

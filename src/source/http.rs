@@ -2,18 +2,59 @@
 
 use std::error::Error;
 
+use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder};
+use tokio::sync::OnceCell;
 use url::{Host, Url};
 
-pub(super) fn client_builder(use_proxy: bool) -> reqwest::ClientBuilder {
-    // reqwest panics without a default provider. An error here means that there is one already.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that kube uses")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = reqwest::Client::builder().user_agent(concat!("lockstep/", env!("CARGO_PKG_VERSION")));
-    if use_proxy { builder } else { builder.no_proxy() }
+use super::blocking;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Redirects {
+    Follow,
+    Return,
+}
+
+/// Pools of connections, made on first use because making one reads the system's certificates.
+#[derive(Debug)]
+pub(super) struct Clients {
+    redirects: Redirects,
+    direct: OnceCell<Client>,
+    proxied: OnceCell<Client>,
+}
+
+impl Clients {
+    pub fn new(redirects: Redirects) -> Self {
+        Self { redirects, direct: OnceCell::new(), proxied: OnceCell::new() }
+    }
+
+    pub async fn shared(&self, url: &Url) -> reqwest::Result<Client> {
+        let cell = if may_use_proxy(url) { &self.proxied } else { &self.direct };
+        cell.get_or_try_init(|| self.custom(url, |builder| builder)).await.cloned()
+    }
+
+    /// A client that shares no connection with any other.
+    pub async fn custom(
+        &self,
+        url: &Url,
+        adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> reqwest::Result<Client> {
+        // reqwest panics without a default provider. An error here means that there is one already.
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but it is the provider that kube uses"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let builder = Client::builder()
+            .user_agent(concat!("lockstep/", env!("CARGO_PKG_VERSION")))
+            .redirect(if self.redirects == Redirects::Follow { Policy::default() } else { Policy::none() });
+        let builder = adjust(if may_use_proxy(url) { builder } else { builder.no_proxy() });
+        blocking(move || builder.build()).await
+    }
 }
 
 /// `HTTP_PROXY` and `HTTPS_PROXY` do not apply to this machine, as in Go programs.
-pub(super) fn may_use_proxy(url: &Url) -> bool {
+fn may_use_proxy(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => !address.is_loopback(),
         Some(Host::Ipv6(address)) => !address.is_loopback(),

@@ -3,6 +3,7 @@
 mod artifacts;
 mod digest;
 mod folder;
+pub mod git;
 mod glob;
 mod http;
 mod ignore;

@@ -68,6 +68,11 @@ pub(super) trait Origin {
     fn children(&self, directory: &Self::Id) -> io::Result<Vec<Child<Self::Id>>>;
 
     fn open(&self, file: &Self::Id) -> io::Result<Content<impl Read>>;
+
+    /// Asked before each entry. An error ends the work.
+    fn may_continue(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// An entry in the order of a lexical walk, which with the depths gives its path.
@@ -95,6 +100,7 @@ pub(super) fn pack<O: Origin>(
     let mut bytes = 0_u64;
     let mut trail: Vec<&Listed<O::Id>> = Vec::new();
     for entry in &listing {
+        origin.may_continue()?;
         trail.truncate(entry.depth);
         trail.push(entry);
         if entry.child.kind == Kind::Link || is_ignored(&trail, &overriding, &built_in) {
@@ -123,6 +129,7 @@ fn list<O: Origin>(origin: &O, root: O::Id, limits: Limits) -> Result<Vec<Listed
     let mut names: Vec<Vec<u8>> = Vec::new();
     let mut rule_allowance = MAX_RULE_BYTES;
     while let Some((depth, child)) = pending.pop() {
+        origin.may_continue()?;
         let mut rules = Rules::default();
         if child.kind == Kind::Directory {
             names.truncate(depth);

@@ -45,7 +45,8 @@ mod tests {
     use std::io::Write;
 
     use super::*;
-    use crate::source::{Retention, http};
+    use crate::source::Retention;
+    use crate::source::http::{Clients, Redirects};
 
     #[tokio::test]
     async fn only_stored_tarballs_are_served() {
@@ -58,7 +59,7 @@ mod tests {
         std::fs::write(outer.path().join("root/a/notes.txt"), "").unwrap();
         tokio::spawn(serve(storage.clone(), listener));
 
-        let client = http::client_builder(false).build().unwrap();
+        let client = Clients::new(Redirects::Return).shared(&storage.url("").parse().unwrap()).await.unwrap();
         let get = |path| client.get(storage.url(path)).send();
         assert_eq!(get("a/1.tar.gz").await.unwrap().bytes().await.unwrap(), "content");
         for path in ["", "a", "a/", "a/2.tar.gz", "a/notes.txt", "..%2Foutside.tar.gz", "a/%00.tar.gz"] {

@@ -4,3 +4,4 @@
 pub mod support;
 
 mod control_plane;
+mod git;

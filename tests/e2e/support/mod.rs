@@ -2,12 +2,14 @@
 
 mod cluster;
 mod controller;
+mod git;
 mod wait;
 
 use std::path::{Path, PathBuf};
 
 pub use cluster::Cluster;
 pub use controller::Controller;
+pub use git::GitServer;
 pub use lockstep::sandbox::ControlPlaneOptions;
 pub use wait::eventually;
 
