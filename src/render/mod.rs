@@ -1,1 +1,21 @@
 //! From a file tree to the objects to apply.
+//!
+//! A render settles the root kustomization, builds it, then labels and normalises each object.
+//! [`Renderer`] skips all of that when the files that the last render looked at are unchanged.
+
+mod builtin_types;
+mod error;
+mod inputs;
+mod lenient;
+mod normalise;
+mod objects;
+mod pipeline;
+mod renderer;
+mod request;
+mod root;
+mod secrets;
+
+pub use error::{Error, Problem};
+pub use pipeline::Rendered;
+pub use renderer::Renderer;
+pub use request::Request;

@@ -1,0 +1,104 @@
+//! The render cache, and the threads that builds run on.
+
+use std::collections::HashMap;
+use std::num::NonZero;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::error::Error;
+use super::inputs::{Inputs, Recorder};
+use super::pipeline::{self, Rendered};
+use super::request::Request;
+use crate::kustomize::{Limits, ParseCache};
+use crate::manifest::FileTree;
+
+pub(super) const BUILD_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Bytes of YAML kept parsed, so that a base which many Kustomizations share is parsed once.
+const PARSE_CACHE_CAPACITY: usize = 4 << 20;
+
+type Outcome = Result<Arc<Rendered>, Error>;
+
+/// Locked for as long as its key is being built.
+type Slot = tokio::sync::Mutex<Option<Entry>>;
+
+struct Entry {
+    request: Request,
+    inputs: Inputs,
+    /// The last tree that `inputs` were found in.
+    tree: Weak<dyn FileTree>,
+    outcome: Outcome,
+}
+
+/// Keeps the last outcome of each key, and builds only when something that it depends on changed.
+#[derive(Clone)]
+pub struct Renderer {
+    limits: Limits,
+    slots: Arc<Mutex<HashMap<String, Arc<Slot>>>>,
+    processors: Arc<Semaphore>,
+    parsed_files: Arc<ParseCache>,
+}
+
+impl Renderer {
+    pub fn new(limits: Limits) -> Self {
+        let processors = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Self {
+            limits,
+            slots: Arc::default(),
+            processors: Arc::new(Semaphore::new(processors)),
+            parsed_files: Arc::new(ParseCache::new(PARSE_CACHE_CAPACITY)),
+        }
+    }
+
+    /// Returns the same `Arc` as last time for as long as the result is the same.
+    /// A tree's files must not change: new files come as a new tree.
+    pub async fn render(&self, key: &str, tree: Arc<dyn FileTree>, request: &Request) -> Outcome {
+        let too_late = |_| Error::Deadline(BUILD_DEADLINE);
+        let slot = Arc::clone(self.slots.lock().entry(key.to_owned()).or_default());
+        let mut entry = timeout(BUILD_DEADLINE, slot.lock_owned()).await.map_err(too_late)?;
+        if let Some(outcome) = entry.as_mut().and_then(|entry| entry.reuse(&tree, request)) {
+            return outcome;
+        }
+        let processor = Arc::clone(&self.processors).acquire_owned().await;
+        let (renderer, request) = (self.clone(), request.clone());
+        // A thread cannot be stopped, so it keeps the slot past the deadline: retries of a slow
+        // build wait for its result instead of taking up every processor.
+        let build = tokio::task::spawn_blocking(move || {
+            let _processor = processor;
+            renderer.build(&mut entry, &tree, request)
+        });
+        timeout(BUILD_DEADLINE, build).await.map_err(too_late)?.unwrap_or(Err(Error::Crashed))
+    }
+
+    pub fn forget(&self, key: &str) {
+        self.slots.lock().remove(key);
+    }
+
+    fn build(&self, entry: &mut Option<Entry>, tree: &Arc<dyn FileTree>, request: Request) -> Outcome {
+        let recorder = Recorder::new(&**tree);
+        let built = pipeline::run(&recorder, &request, self.limits, &self.parsed_files);
+        let inputs = recorder.finish()?;
+        let previous = entry.as_ref().and_then(|entry| entry.outcome.clone().ok());
+        let outcome = built.map(|new| previous.filter(|old| **old == new).unwrap_or_else(|| Arc::new(new)));
+        if !outcome.as_ref().is_err_and(Error::is_transient) {
+            *entry = Some(Entry { request, inputs, tree: Arc::downgrade(tree), outcome: outcome.clone() });
+        }
+        outcome
+    }
+}
+
+impl Entry {
+    fn reuse(&mut self, tree: &Arc<dyn FileTree>, request: &Request) -> Option<Outcome> {
+        // The weak pointer keeps its address from being given to another tree.
+        let is_same_tree = std::ptr::addr_eq(self.tree.as_ptr(), Arc::as_ptr(tree));
+        if self.request != *request || !(is_same_tree || self.inputs.are_unchanged_in(&**tree)) {
+            return None;
+        }
+        self.tree = Arc::downgrade(tree);
+        Some(self.outcome.clone())
+    }
+}
