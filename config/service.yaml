@@ -1,0 +1,12 @@
+# Serves the artifacts of GitRepositories to other controllers.
+apiVersion: v1
+kind: Service
+metadata:
+  name: lockstep
+spec:
+  selector:
+    app.kubernetes.io/name: lockstep
+  ports:
+    - name: artifacts
+      port: 9090
+      targetPort: artifacts
