@@ -1,0 +1,215 @@
+//! Requests under one identity, each with a deadline and a share of one budget.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::{Method, Request, request};
+use http_body_util::BodyExt;
+use kube::core::Status;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::kind::escape;
+use super::{Error, Key, Kind};
+use crate::metrics;
+
+/// A little over the API server's own limit of a minute, so that its error is the one reported.
+pub(super) const DEADLINE: Duration = Duration::from_secs(65);
+
+/// Waiters are served in order and each run bounds its own requests, so runs share this fairly.
+const REQUESTS_IN_FLIGHT: usize = 64;
+
+const PAGE_SIZE: usize = 500;
+const JSON: &str = "application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+#[derive(Clone)]
+pub struct Client {
+    kube: kube::Client,
+    impersonated_user: Option<Arc<str>>,
+    budget: Arc<Semaphore>,
+}
+
+pub enum Patch<'a> {
+    /// Server-side apply, taking over fields that others own.
+    Apply(&'a Bytes),
+    DryRunApply(&'a Bytes),
+    Json(&'a Value),
+    Merge(&'a Value),
+    MergeStatus(&'a Value),
+}
+
+/// Limits a delete to the object exactly as it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Preconditions {
+    pub uid: String,
+    pub resource_version: String,
+}
+
+impl Preconditions {
+    pub fn of(object: &Value) -> Self {
+        let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default().to_owned();
+        Self { uid: field("uid"), resource_version: field("resourceVersion") }
+    }
+}
+
+impl Client {
+    pub(super) fn new(kube: kube::Client) -> Self {
+        Self { kube, impersonated_user: None, budget: Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT)) }
+    }
+
+    pub(super) fn as_service_account(&self, namespace: &str, name: &str) -> Self {
+        let user = format!("system:serviceaccount:{namespace}:{name}");
+        Self { impersonated_user: Some(user.into()), ..self.clone() }
+    }
+
+    pub fn impersonates(&self) -> bool {
+        self.impersonated_user.is_some()
+    }
+
+    /// `None` only when the server says that the object does not exist.
+    pub async fn get<T: DeserializeOwned>(&self, kind: &Kind, key: &Key) -> Result<Option<T>, Error> {
+        present(self.get_path(&kind.object_path(key)?, JSON).await, key)
+    }
+
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        labels: &str,
+    ) -> Result<Vec<T>, Error> {
+        self.list_as(kind, namespace, labels, JSON).await
+    }
+
+    /// Lists objects that hold nothing but `metadata`.
+    pub async fn list_metadata(&self, kind: &Kind, namespace: &str) -> Result<Vec<Value>, Error> {
+        self.list_as(kind, namespace, "", METADATA_LIST).await
+    }
+
+    pub async fn create(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        body: Bytes,
+        dry_run: bool,
+    ) -> Result<(), Error> {
+        let path = kind.collection_path(namespace)? + if dry_run { "?dryRun=All" } else { "" };
+        self.send(Request::post(path).header(CONTENT_TYPE, JSON), body).await.map(drop)
+    }
+
+    pub async fn patch<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        key: &Key,
+        manager: &str,
+        patch: Patch<'_>,
+    ) -> Result<T, Error> {
+        let (suffix, format, body) = match patch {
+            Patch::Apply(body) => ("?force=true&", "apply-patch+yaml", body.clone()),
+            Patch::DryRunApply(body) => ("?dryRun=All&force=true&", "apply-patch+yaml", body.clone()),
+            Patch::Json(body) => ("?", "json-patch+json", body.to_string().into()),
+            Patch::Merge(body) => ("?", "merge-patch+json", body.to_string().into()),
+            Patch::MergeStatus(body) => ("/status?", "merge-patch+json", body.to_string().into()),
+        };
+        let path = format!("{}{suffix}fieldManager={}", kind.object_path(key)?, escape(manager));
+        let request = Request::patch(path).header(CONTENT_TYPE, format!("application/{format}"));
+        Ok(serde_json::from_slice(&self.send(request, body).await?)?)
+    }
+
+    /// Deletes in the background. Returns the object if it lingers, as one with finalizers does.
+    pub async fn delete(
+        &self,
+        kind: &Kind,
+        key: &Key,
+        only_if: &Preconditions,
+    ) -> Result<Option<Value>, Error> {
+        let options = json!({
+            "apiVersion": "v1",
+            "kind": "DeleteOptions",
+            "propagationPolicy": "Background",
+            "preconditions": {"uid": only_if.uid, "resourceVersion": only_if.resource_version},
+        });
+        let request = Request::delete(kind.object_path(key)?).header(CONTENT_TYPE, JSON);
+        let Some(answer) = present(self.send(request, options.to_string().into()).await, key)? else {
+            return Ok(None);
+        };
+        let answer: Value = serde_json::from_slice(&answer)?;
+        Ok(answer["metadata"]["deletionTimestamp"].is_string().then_some(answer))
+    }
+
+    pub async fn ping(&self) -> Result<(), Error> {
+        self.send(Request::get("/version"), Bytes::new()).await.map(drop)
+    }
+
+    pub(super) async fn get_path<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, Error> {
+        Ok(serde_json::from_slice(
+            &self.send(Request::get(path).header(ACCEPT, accept), Bytes::new()).await?,
+        )?)
+    }
+
+    async fn list_as<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        labels: &str,
+        accept: &str,
+    ) -> Result<Vec<T>, Error> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: kube::core::ListMeta,
+            items: Option<Vec<T>>,
+        }
+        let path = format!(
+            "{}?limit={PAGE_SIZE}&labelSelector={}",
+            kind.collection_path(namespace)?,
+            escape(labels)
+        );
+        let (mut items, mut token) = (Vec::new(), String::new());
+        loop {
+            let page: Page<T> = self.get_path(&format!("{path}&continue={}", escape(&token)), accept).await?;
+            items.extend(page.items.into_iter().flatten());
+            token = page.metadata.continue_.unwrap_or_default();
+            if token.is_empty() {
+                return Ok(items);
+            }
+        }
+    }
+
+    /// Goes round kube's typed calls, which log a body that they cannot decode, Secrets included.
+    async fn send(&self, mut request: request::Builder, body: Bytes) -> Result<Bytes, Error> {
+        request = request.header(USER_AGENT, concat!("lockstep/", env!("CARGO_PKG_VERSION")));
+        if let Some(user) = &self.impersonated_user {
+            request = request.header("Impersonate-User", &**user);
+        }
+        // Paths are escaped, so only the user's name can make the request malformed.
+        let bad_user = |_| Error::InvalidName(self.impersonated_user.as_deref().unwrap_or_default().into());
+        let request = request.body(kube::client::Body::from(body)).map_err(bad_user)?;
+        let method: Method = request.method().clone();
+        let _permit = self.budget.acquire().await;
+        let exchange = async {
+            let (head, body) = self.kube.send(request).await?.into_parts();
+            Ok((head.status, body.collect().await?.to_bytes()))
+        };
+        let answer = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Error::Timeout(DEADLINE)));
+        metrics::count_request(method.as_str(), answer.as_ref().ok().map(|(code, _)| code.as_u16()));
+        let (code, body) = answer?;
+        if code.is_success() {
+            return Ok(body);
+        }
+        let status = serde_json::from_slice::<Status>(&body).ok().filter(|status| !status.message.is_empty());
+        let status = status.unwrap_or_else(|| Status::failure(&format!("the server answered {code}"), ""));
+        Err(Error::Refused(status.with_code(code.as_u16()).boxed()))
+    }
+}
+
+fn present<T>(answer: Result<T, Error>, key: &Key) -> Result<Option<T>, Error> {
+    match answer {
+        Err(error) if error.is_absent(&key.name) => Ok(None),
+        answer => answer.map(Some),
+    }
+}

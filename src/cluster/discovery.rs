@@ -1,0 +1,155 @@
+//! Which kinds the server serves, read once and again after a miss.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{Client, Error, Key, Kind};
+
+#[derive(Clone)]
+pub struct Discovery(Arc<Shared>);
+
+struct Shared {
+    client: Client,
+    catalog: Mutex<Arc<Catalog>>,
+    /// Lets one caller read the catalog for all who miss at once.
+    reading: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Catalog {
+    requested_at: Option<Instant>,
+    /// By group, with the versions that the server prefers first.
+    kinds: HashMap<String, Vec<Arc<Kind>>>,
+    /// Groups with a version that the server could not ask, so that a missing kind proves nothing.
+    stale_groups: HashSet<String>,
+}
+
+impl Discovery {
+    pub(super) fn new(client: Client) -> Self {
+        Self(Arc::new(Shared { client, catalog: Mutex::default(), reading: Default::default() }))
+    }
+
+    /// Finds a kind at `version`, or at the preferred one. Only a catalog requested after `since`
+    /// can say that it is missing, so a run that passes one instant reads the catalog at most once.
+    pub async fn find(
+        &self,
+        group: &str,
+        kind: &str,
+        version: Option<&str>,
+        since: Instant,
+    ) -> Result<Arc<Kind>, Error> {
+        let cached = self.0.catalog.lock().find(group, kind, version);
+        match cached {
+            Ok(found) => Ok(found),
+            Err(_) => self.catalog_since(since).await?.find(group, kind, version),
+        }
+    }
+
+    /// Finds a kind at any version in a catalog requested after `since`. `None` is proof that the kind,
+    /// and so each of its objects, is gone.
+    pub async fn find_unless_gone(
+        &self,
+        group: &str,
+        kind: &str,
+        since: Instant,
+    ) -> Result<Option<Arc<Kind>>, Error> {
+        let catalog = self.catalog_since(since).await?;
+        match catalog.find(group, kind, None) {
+            Err(Error::NotServed { .. }) if !self.has_unserved_definition(&catalog, group, kind).await? => {
+                Ok(None)
+            }
+            found => found.map(Some),
+        }
+    }
+
+    /// For callers that were told that a path from the catalog is not served.
+    pub fn invalidate(&self) {
+        *self.0.catalog.lock() = Arc::default();
+    }
+
+    /// A CRD is missing from discovery while it serves no version, and for a moment after it or the
+    /// server starts. Its objects still exist.
+    async fn has_unserved_definition(
+        &self,
+        catalog: &Catalog,
+        group: &str,
+        kind: &str,
+    ) -> Result<bool, Error> {
+        let (client, definitions) = (&self.0.client, Kind::custom_resource_definition());
+        for listed in client.list_metadata(&definitions, "").await? {
+            let name = listed["metadata"]["name"].as_str().unwrap_or_default();
+            let Some((plural, _)) = name.split_once('.').filter(|(_, suffix)| *suffix == group) else {
+                continue;
+            };
+            if catalog.kinds.get(group).into_iter().flatten().any(|served| served.plural == plural) {
+                continue;
+            }
+            let definition: Option<Value> = client.get(&definitions, &Key::new("", name)).await?;
+            if definition.is_some_and(|definition| definition["spec"]["names"]["kind"] == kind) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn catalog_since(&self, since: Instant) -> Result<Arc<Catalog>, Error> {
+        let _reading = self.0.reading.lock().await;
+        let current = self.0.catalog.lock().clone();
+        if current.requested_at >= Some(since) {
+            return Ok(current);
+        }
+        let mut catalog = Catalog { requested_at: Some(Instant::now()), ..Catalog::default() };
+        let read =
+            |path| self.0.client.get_path::<APIGroupDiscoveryList>(path, ACCEPT_AGGREGATED_DISCOVERY_V2);
+        let (core, others) = futures::try_join!(read("/api"), read("/apis"))?;
+        if core.items.is_empty() || others.items.is_empty() {
+            return Err(Error::Unreadable("no aggregated discovery, which Kubernetes has from 1.27".into()));
+        }
+        catalog.add(core);
+        catalog.add(others);
+        let catalog = Arc::new(catalog);
+        *self.0.catalog.lock() = catalog.clone();
+        Ok(catalog)
+    }
+}
+
+impl Catalog {
+    fn add(&mut self, groups: APIGroupDiscoveryList) {
+        for listed in groups.items {
+            let group = listed.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+            for version in listed.versions {
+                if version.freshness.as_deref() == Some("Stale") {
+                    self.stale_groups.insert(group.clone());
+                }
+                let kinds = version.resources.into_iter().filter_map(|resource| {
+                    Some(Arc::new(Kind {
+                        group: group.clone(),
+                        version: version.version.clone()?,
+                        name: resource.response_kind?.kind?,
+                        plural: resource.resource?,
+                        namespaced: resource.scope? == "Namespaced",
+                        watchable: resource.verbs.iter().any(|verb| verb == "watch"),
+                    }))
+                });
+                self.kinds.entry(group.clone()).or_default().extend(kinds);
+            }
+        }
+    }
+
+    fn find(&self, group: &str, kind: &str, version: Option<&str>) -> Result<Arc<Kind>, Error> {
+        let mut served = self.kinds.get(group).into_iter().flatten();
+        match served.find(|k| k.name == kind && version.is_none_or(|version| k.version == version)) {
+            Some(found) => Ok(found.clone()),
+            None if self.stale_groups.contains(group) => Err(Error::GroupUnavailable(group.into())),
+            None => {
+                let api_version = [group, version.unwrap_or_default()].join("/").trim_matches('/').to_owned();
+                Err(Error::NotServed { kind: kind.into(), api_version })
+            }
+        }
+    }
+}

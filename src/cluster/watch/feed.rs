@@ -1,0 +1,172 @@
+//! Runs kube-runtime's watcher into a store, and starts it afresh after any error.
+
+use std::borrow::Cow;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::core::{DynamicResourceScope, ObjectMeta};
+use kube::runtime::watcher::{self, Event};
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{FIRST_LIST_PATIENCE, Key, Kind, Scope, Shown, Store, View};
+use crate::cluster::client::DEADLINE;
+
+/// Under the idle limits of common load balancers, which drop a quiet connection without a word.
+const WATCH_SECONDS: u32 = 200;
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// Asking again will not help until someone changes a role or installs a CRD.
+const LONGEST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(60);
+
+pub struct Feed<T> {
+    pub kind: Arc<Kind>,
+    pub store: Arc<Mutex<Store<T>>>,
+    pub started: CancellationToken,
+}
+
+impl<T: View> Feed<T> {
+    pub async fn run(self, kube: kube::Client, scope: Scope) {
+        if !self.kind.watchable {
+            return self.started.cancel();
+        }
+        let config = watcher::Config::default().timeout(WATCH_SECONDS);
+        let config = match &scope {
+            Scope::All | Scope::Subscribed => config,
+            Scope::Labelled(label) => config.labels(label),
+            Scope::Named(name) => config.fields(&format!("metadata.name={name}")),
+        };
+        let stop_waiting = async {
+            sleep(FIRST_LIST_PATIENCE).await;
+            self.started.cancel();
+        };
+        tokio::join!(stop_waiting, self.watch_forever(kube::Api::all_with(kube, &*self.kind), config));
+    }
+
+    /// A watcher that resumes after an error does not say when it has caught up. A new list does.
+    async fn watch_forever(&self, api: kube::Api<Undecoded>, config: watcher::Config) {
+        let mut delay = FIRST_RETRY;
+        loop {
+            let began = Instant::now();
+            let error = self.watch_until_error(api.clone(), config.clone()).await;
+            self.store.lock().mark_down();
+            self.started.cancel();
+            let longest = if error.as_ref().is_some_and(is_refusal) {
+                LONGEST_RETRY_WHEN_REFUSED
+            } else {
+                LONGEST_RETRY
+            };
+            delay = if began.elapsed() > longest { FIRST_RETRY } else { (delay * 2).min(longest) };
+            let error = error.map_or_else(|| "the list timed out".into(), |error| error.to_string());
+            tracing::info!(kind = self.kind.name, error, "Watch is down and will be started again");
+            sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    async fn watch_until_error(
+        &self,
+        api: kube::Api<Undecoded>,
+        config: watcher::Config,
+    ) -> Option<watcher::Error> {
+        let mut events = pin!(watcher::watcher(api, config));
+        let mut listing = true;
+        loop {
+            let event =
+                if listing { timeout(DEADLINE, events.next()).await.ok()? } else { events.next().await };
+            match event? {
+                Err(error) => return Some(error),
+                Ok(Event::Init) => self.store.lock().begin_list(),
+                Ok(Event::InitApply(object) | Event::Apply(object)) => self.record(object, Shown::Present),
+                Ok(Event::Delete(object)) => self.record(object, Shown::Deleted),
+                Ok(Event::InitDone) => {
+                    listing = false;
+                    self.store.lock().complete_list();
+                    self.started.cancel();
+                }
+            }
+        }
+    }
+
+    fn record(&self, object: Undecoded, shown: fn(Arc<T>) -> Shown<T>) {
+        let ObjectMeta { namespace, name, .. } = object.metadata;
+        let key = Key { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
+        if self.store.lock().wants(&key) {
+            let shown = T::of(&self.kind, object.json).map_or(Shown::Down, |view| shown(Arc::new(view)));
+            self.store.lock().record(key, shown);
+        }
+    }
+}
+
+fn is_refusal(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status))
+        if matches!(status.code, 403..=405))
+}
+
+/// An object as text, which is all that a page of a list holds until its turn comes.
+#[derive(Clone)]
+struct Undecoded {
+    metadata: ObjectMeta,
+    json: Box<RawValue>,
+}
+
+/// Leaves the text out: it may be a Secret.
+impl std::fmt::Debug for Undecoded {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.metadata.name.fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for Undecoded {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Identity,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Identity {
+            name: Option<String>,
+            namespace: Option<String>,
+            resource_version: Option<String>,
+        }
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let head: Head = serde_json::from_str(json.get()).map_err(serde::de::Error::custom)?;
+        let Identity { name, namespace, resource_version } = head.metadata;
+        Ok(Self { metadata: ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() }, json })
+    }
+}
+
+impl kube::Resource for Undecoded {
+    type DynamicType = Kind;
+    type Scope = DynamicResourceScope;
+
+    fn kind(kind: &Kind) -> Cow<'_, str> {
+        (&kind.name).into()
+    }
+
+    fn group(kind: &Kind) -> Cow<'_, str> {
+        (&kind.group).into()
+    }
+
+    fn version(kind: &Kind) -> Cow<'_, str> {
+        (&kind.version).into()
+    }
+
+    fn plural(kind: &Kind) -> Cow<'_, str> {
+        (&kind.plural).into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

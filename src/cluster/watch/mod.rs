@@ -1,0 +1,139 @@
+//! The shared watch cache: one watcher per kind and scope, from its first user to its last.
+
+mod feed;
+mod store;
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+pub(super) use store::Shown;
+use store::Store;
+
+use super::{Error, Key, Kind};
+
+/// How long a new user waits for the first list, which saves it a request per object.
+const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What a watch keeps of each object.
+pub trait View: Send + Sync + Sized + 'static {
+    fn of(kind: &Kind, json: Box<RawValue>) -> Result<Self, Error>;
+
+    /// The resource version, if the server makes it a number that can be compared.
+    fn version(&self) -> Option<u64>;
+}
+
+/// Which objects of a kind a watch shows.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    All,
+    /// Those that carry this label. One that it does not show may still exist.
+    Labelled(&'static str),
+    /// Sees all, but keeps only those with a subscriber, so memory follows our work.
+    Subscribed,
+    Named(String),
+}
+
+/// Is told an object's state before and after a change, and after each list, when anything may have
+/// changed, with no state before. It runs under the watch's lock: it may only wake someone.
+pub type Listener<T> = Arc<dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync>;
+
+type Running = HashMap<(TypeId, Kind, Scope), Weak<dyn Any + Send + Sync>>;
+
+#[derive(Clone)]
+pub struct Watches {
+    kube: kube::Client,
+    running: Arc<Mutex<Running>>,
+}
+
+pub struct Watch<T> {
+    kind: Arc<Kind>,
+    scope: Scope,
+    store: Arc<Mutex<Store<T>>>,
+    /// Fires once the first list has arrived, failed or taken too long.
+    started: CancellationToken,
+    _feed: AbortOnDropHandle<()>,
+}
+
+impl Watches {
+    pub(super) fn new(kube: kube::Client) -> Self {
+        Self { kube, running: Arc::default() }
+    }
+
+    /// Joins the watch, starting it if nobody else holds it.
+    pub fn of<T: View>(&self, kind: &Arc<Kind>, scope: Scope) -> Arc<Watch<T>> {
+        let mut running = self.running.lock();
+        let name = (TypeId::of::<T>(), Kind::clone(kind), scope);
+        if let Some(watch) = running.get(&name).and_then(Weak::upgrade).and_then(|any| any.downcast().ok()) {
+            return watch;
+        }
+        let scope = name.2.clone();
+        let store = Arc::new(Mutex::new(Store::new(scope != Scope::Subscribed)));
+        let started = CancellationToken::new();
+        let feed = feed::Feed { kind: kind.clone(), store: store.clone(), started: started.clone() };
+        let _feed = AbortOnDropHandle::new(tokio::spawn(feed.run(self.kube.clone(), scope.clone())));
+        let watch = Arc::new(Watch { kind: kind.clone(), scope, store, started, _feed });
+        running.retain(|_, watch| watch.strong_count() > 0);
+        running.insert(name, Arc::<Watch<T>>::downgrade(&watch));
+        watch
+    }
+}
+
+impl<T: View> Watch<T> {
+    pub fn kind(&self) -> &Arc<Kind> {
+        &self.kind
+    }
+
+    pub(super) fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// Returns once the watch is of use, or has proved slow or broken.
+    pub async fn started(&self) {
+        self.started.cancelled().await;
+    }
+
+    /// The object as last shown, even if the watch has since gone down.
+    pub fn last_shown(&self, key: &Key) -> Option<Arc<T>> {
+        self.store.lock().last_shown(key)
+    }
+
+    pub(super) fn shown(&self, key: &Key) -> Shown<T> {
+        self.store.lock().shown(key)
+    }
+
+    pub(super) fn lists_completed(&self) -> u64 {
+        self.store.lock().lists_completed()
+    }
+
+    /// Listens to one object.
+    pub fn subscribe(self: &Arc<Self>, key: Key, listener: Listener<T>) -> Subscription<T> {
+        self.store.lock().add_listener(Some(&key), listener.clone());
+        Subscription { watch: self.clone(), key: Some(key), listener }
+    }
+
+    /// Listens to every object, starting with those already shown.
+    pub fn subscribe_to_all(self: &Arc<Self>, listener: Listener<T>) -> Subscription<T> {
+        self.store.lock().add_listener(None, listener.clone());
+        Subscription { watch: self.clone(), key: None, listener }
+    }
+}
+
+/// Keeps a listener, and its watch, alive.
+pub struct Subscription<T: View> {
+    pub(super) watch: Arc<Watch<T>>,
+    key: Option<Key>,
+    listener: Listener<T>,
+}
+
+impl<T: View> Drop for Subscription<T> {
+    fn drop(&mut self) {
+        self.watch.store.lock().remove_listener(self.key.as_ref(), &self.listener);
+    }
+}
