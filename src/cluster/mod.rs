@@ -16,7 +16,7 @@ pub use followed::{Cached, Followed};
 pub use kind::{Key, Kind};
 pub use summary::{Fingerprint, Summary, comparable_fields};
 pub use watch::{Listener, Scope, Subscription, View, Watch, Watches};
-pub use whole::Whole;
+pub use whole::{Metadata, Whole};
 
 /// One API server, as the controller's own identity sees it. Clones share everything.
 #[derive(Clone)]

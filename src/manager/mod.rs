@@ -1,1 +1,109 @@
-//! The controller harness.
+//! The generic harness that runs every controller, and the process around it.
+
+mod backoff;
+mod controller;
+mod events;
+mod lifecycle;
+pub mod logging;
+mod pass;
+mod runner;
+pub mod server;
+mod worker;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+use tokio_util::sync::CancellationToken;
+
+pub use backoff::{Backoff, jittered};
+pub use controller::{Claim, Controller, Error, Managed, Next, Settings, Waker};
+pub use events::{Event, Severity};
+pub use pass::Pass;
+pub use worker::STALL_LOG;
+
+use crate::cluster::{Cluster, Kind};
+
+/// With the time for events, this stays under the ten seconds that Flux's Pod is given to stop.
+const TIME_TO_FINISH_PASSES: Duration = Duration::from_secs(6);
+const TIME_TO_SEND_EVENTS: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Where events are posted besides the API server, as to Flux's notification-controller.
+    pub events_url: Option<url::Url>,
+    /// Paces the retries of passes that end in an error.
+    pub backoff: Backoff,
+    /// How far a controller's interval may stray either way, from 0 to under 1.
+    pub jitter: f64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let backoff = Backoff { first: Duration::from_millis(750), longest: Duration::from_secs(15 * 60) };
+        Self { events_url: None, backoff, jitter: 0.05 }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start the controllers: {}", .0.join("; "))]
+pub struct RegistrationErrors(Vec<String>);
+
+pub struct Manager {
+    shared: runner::Shared,
+    senders: events::Senders,
+    kinds: HashSet<(String, String)>,
+    runners: Vec<BoxFuture<'static, ()>>,
+    errors: Vec<String>,
+}
+
+impl Manager {
+    /// Passes stop being started once `shutdown` fires.
+    pub fn new(cluster: Cluster, options: Options, shutdown: CancellationToken) -> Self {
+        let (recorder, senders) = events::channel(cluster.client.clone(), options.events_url.clone());
+        let shared = runner::Shared { cluster, options, recorder, shutdown };
+        Self { shared, senders, kinds: HashSet::new(), runners: Vec::new(), errors: Vec::new() }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.shared.cluster
+    }
+
+    /// The controller runs whenever its CRD is installed. A failure is kept for [`Self::run`], so
+    /// that it hides no other.
+    pub fn register<C: Controller>(&mut self, controller: Result<C, impl std::fmt::Display>) {
+        let Kind { group, name, .. } = Kind::namespaced::<C::Resource>();
+        match controller {
+            Err(error) => self.errors.push(format!("{name}: {error}")),
+            Ok(_) if !self.kinds.insert((group, name.clone())) => {
+                self.errors.push(format!("{name}: it already has a controller"));
+            }
+            Ok(controller) => self.runners.push(runner::run(controller, self.shared.clone()).boxed()),
+        }
+    }
+
+    /// Runs until shutdown, then lets passes finish and events go out. A pass that is cut short
+    /// loses nothing: all lasting state is in the API objects.
+    pub async fn run(self) -> Result<(), RegistrationErrors> {
+        let Self { shared, senders, runners, errors, .. } = self;
+        if !errors.is_empty() {
+            return Err(RegistrationErrors(errors));
+        }
+        let sending = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(senders.run()));
+        let out_of_time = async {
+            shared.shutdown.cancelled().await;
+            tokio::time::sleep(TIME_TO_FINISH_PASSES).await;
+        };
+        tokio::select! {
+            _ = join_all(runners) => {}
+            () = out_of_time => tracing::warn!("Stopping with passes still running"),
+        }
+        // The senders end with the last recorder.
+        drop(shared);
+        if tokio::time::timeout(TIME_TO_SEND_EVENTS, sending).await.is_err() {
+            tracing::warn!("Stopping with events still unsent");
+        }
+        Ok(())
+    }
+}

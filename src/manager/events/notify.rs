@@ -1,0 +1,50 @@
+//! Posts events to Flux's notification-controller, in order, so that a commit's last status wins.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use url::Url;
+
+use super::{Occurrence, Queue};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_SECONDS: [u64; 4] = [1, 2, 4, 8];
+
+pub async fn post_all(url: Url, mut queue: Queue) {
+    let client = match reqwest::Client::builder().timeout(TIMEOUT).build() {
+        Ok(client) => client,
+        Err(error) => return tracing::error!(%error, "Cannot post events"),
+    };
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    while let Some(occurrence) = queue.recv().await {
+        let Occurrence { subject, event, time } = &*occurrence;
+        let body = json!({
+            "involvedObject": subject,
+            "severity": event.severity,
+            "timestamp": time,
+            "message": event.message,
+            "reason": event.reason,
+            "metadata": event.metadata,
+            "reportingController": subject.component,
+            "reportingInstance": host,
+        });
+        if let Err(error) = post(&client, &url, &body).await {
+            tracing::warn!(error = %error.without_url(), reason = event.reason, "Cannot post an event");
+        }
+    }
+}
+
+async fn post(client: &reqwest::Client, url: &Url, body: &Value) -> reqwest::Result<()> {
+    let mut delays = RETRY_SECONDS.into_iter();
+    loop {
+        let answer =
+            client.post(url.clone()).json(body).send().await.and_then(reqwest::Response::error_for_status);
+        let Err(error) = answer else { return Ok(()) };
+        match (error.status().map(|status| status.as_u16()), delays.next()) {
+            // The receiver's way of saying that it has had this event already.
+            (Some(429), _) => return Ok(()),
+            (Some(400..500), _) | (_, None) => return Err(error),
+            (_, Some(seconds)) => tokio::time::sleep(Duration::from_secs(seconds)).await,
+        }
+    }
+}

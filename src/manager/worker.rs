@@ -1,0 +1,254 @@
+//! The life of one object: a pass whenever it is woken or due, until it is gone.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use kube::core::object::HasSpec;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
+
+use super::lifecycle::{self, Step};
+use super::pass::Handle;
+use super::runner::Shared;
+use super::{Controller, Error, Event, Managed, Next, Pass, Settings, Waker};
+use crate::api::Time;
+use crate::api::conditions::{ConditionStatus, READY, STALLED, Stamp};
+use crate::cluster::{Followed, Key, Watch, Whole};
+use crate::metrics;
+
+pub const STALL_LOG: &str = "Reconciliation failed terminally due to configuration error";
+
+/// Superseded passes in a row that start over at once. More mean a busy writer, so they back off.
+const IMMEDIATE_RESTARTS: u32 = 3;
+
+/// What the workers of one controller share.
+pub struct Crew<C> {
+    pub controller: C,
+    pub settings: Arc<Settings>,
+    pub permits: Semaphore,
+    pub shared: Shared,
+}
+
+struct Worker<C: Controller> {
+    crew: Arc<Crew<C>>,
+    watch: Arc<Watch<Whole>>,
+    key: Key,
+    waker: Waker,
+    /// Away while a pass has it, and lost if that panics.
+    handle: Option<Handle>,
+    uid: String,
+    memory: C::Memory,
+    finalized: bool,
+    failures: u32,
+}
+
+pub async fn run<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: Key, waker: Waker) -> Key {
+    let kind = watch.kind().name.clone();
+    let span =
+        tracing::error_span!("pass", controllerKind = kind, namespace = key.namespace, name = key.name);
+    let (uid, memory) = Default::default();
+    let mut worker =
+        Worker { crew, watch, key, waker, handle: None, uid, memory, finalized: false, failures: 0 };
+    let shutdown = worker.crew.shared.shutdown.clone();
+    // Boxed, so that an idle worker does not hold the memory of a pass.
+    while let Some(next) = worker.take_turn().instrument(span.clone()).boxed().await {
+        if shutdown.run_until_cancelled(wait(&worker.waker, next)).await.is_none() {
+            break;
+        }
+    }
+    metrics::forget_object(&kind, &worker.key.namespace, &worker.key.name);
+    worker.key
+}
+
+async fn wait(waker: &Waker, next: Next) {
+    match next {
+        Next::At(due) => tokio::select! { () = waker.0.notified() => {}, () = sleep_until(due) => {} },
+        Next::Done | Next::WhenWoken => waker.0.notified().await,
+    }
+}
+
+impl<C: Controller> Worker<C> {
+    /// `None` once the object is gone or the process is stopping.
+    async fn take_turn(&mut self) -> Option<Next> {
+        let crew = self.crew.clone();
+        let _permit = crew.shared.shutdown.run_until_cancelled(crew.permits.acquire()).await?;
+        // This pass will see whatever a wake-up so far was about.
+        self.waker.0.notified().now_or_never();
+        let began = Instant::now();
+        let outcome = AssertUnwindSafe(self.load_and_step()).catch_unwind().await.unwrap_or_else(|_| {
+            self.memory = C::Memory::default();
+            Err(Error::Failed("the controller panicked".into()))
+        });
+        metrics::observe_pass_duration(
+            &self.watch.kind().name,
+            &self.key.namespace,
+            &self.key.name,
+            began.elapsed(),
+        );
+        let (result, next) = match outcome {
+            Ok(next) => {
+                self.failures = 0;
+                (if matches!(next, Some(Next::At(_))) { "requeue_after" } else { "success" }, next)
+            }
+            Err(error) => {
+                let earlier = self.failures;
+                self.failures = earlier.saturating_add(1);
+                let delay = crew.shared.options.backoff.after(earlier);
+                match error {
+                    Error::Superseded if earlier < IMMEDIATE_RESTARTS => ("requeue", Some(Next::At(began))),
+                    Error::Superseded => ("requeue", Some(Next::At(Instant::now() + delay))),
+                    Error::Failed(error) => {
+                        tracing::error!(%error, "Reconciliation failed, and will be tried again");
+                        ("error", Some(Next::At(Instant::now() + delay)))
+                    }
+                }
+            }
+        };
+        metrics::count_pass(crew.settings.name, result);
+        next
+    }
+
+    async fn load_and_step(&mut self) -> Result<Option<Next>, Error> {
+        let mut handle = self.handle.take().unwrap_or_else(|| self.new_handle());
+        let prepared = self.prepare(&mut handle).await;
+        self.handle = Some(handle);
+        match prepared? {
+            Prepared::Gone if self.watch.last_shown(&self.key).is_none() => Ok(None),
+            // The watch has yet to show the deletion, and will wake us when it does.
+            Prepared::Gone | Prepared::Idle => Ok(Some(Next::Done)),
+            Prepared::Due { object, finalize } => self.run_controller(object, finalize).await.map(Some),
+        }
+    }
+
+    fn new_handle(&self) -> Handle {
+        let shared = &self.crew.shared;
+        Handle {
+            client: shared.cluster.client.clone(),
+            followed: Followed::new(&self.watch, self.key.clone(), |_, _| {}),
+            settings: self.crew.settings.clone(),
+            recorder: shared.recorder.clone(),
+            waker: self.waker.clone(),
+            jitter: shared.options.jitter,
+            latest: None,
+        }
+    }
+
+    /// Loads the object and stores the claim and the finalizer, so that both precede any outside write.
+    async fn prepare(&mut self, handle: &mut Handle) -> Result<Prepared, Error> {
+        let settings = self.crew.settings.clone();
+        handle.latest = handle.followed.read(&handle.client).await?;
+        while let Some(object) = handle.latest.clone() {
+            if self.uid != object.metadata.uid {
+                (self.uid, self.memory, self.finalized) =
+                    (object.metadata.uid.clone(), Default::default(), false);
+            }
+            let change = match (lifecycle::next_step(&settings, &object.metadata), &settings.claim) {
+                (Step::Reconcile, _) => return Ok(Prepared::Due { object, finalize: false }),
+                (Step::Finalize, _) if !self.finalized => {
+                    return Ok(Prepared::Due { object, finalize: true });
+                }
+                (Step::Claim, Some(claim)) => json!({"annotations": {claim.annotation: claim.operator}}),
+                (Step::AddFinalizer, _) => {
+                    let others = object.metadata.finalizers.iter().map(String::as_str);
+                    json!({"finalizers": others.chain(settings.finalizer).collect::<Vec<_>>()})
+                }
+                (Step::LeaveTo { operator }, Some(claim)) => {
+                    let message = format!(
+                        "The operator in {operator} manages this object, not the one in {}",
+                        claim.operator
+                    );
+                    handle.emit(&object, Event::error("Overlap", message));
+                    return Ok(Prepared::Idle);
+                }
+                _ => return Ok(Prepared::Idle),
+            };
+            handle.write_metadata(change).await?;
+        }
+        Ok(Prepared::Gone)
+    }
+
+    async fn run_controller(&mut self, loaded: Arc<Whole>, finalize: bool) -> Result<Next, Error> {
+        #[derive(Deserialize)]
+        struct WithSpec<T> {
+            spec: T,
+        }
+        let status = loaded
+            .status()
+            .map_err(|error| Error::Failed(format!("cannot decode the status: {error}").into()))?;
+        let spec = match loaded.decode::<WithSpec<<C::Resource as HasSpec>::Spec>>() {
+            Ok(decoded) => Arc::new(decoded.spec),
+            Err(error) => return self.stall_undecodable(&loaded, status, &error).await,
+        };
+        let handle = self.handle.take().ok_or(Error::Superseded)?;
+        let mut pass =
+            Pass::<C::Resource> { spec, saved_status: Clone::clone(&status), status, loaded, handle };
+        let outcome = self.step_and_save(&mut pass, finalize).await;
+        self.handle = Some(pass.handle);
+        outcome
+    }
+
+    async fn step_and_save(&mut self, pass: &mut Pass<C::Resource>, finalize: bool) -> Result<Next, Error> {
+        let (controller, memory) = (&self.crew.controller, &mut self.memory);
+        let outcome = if finalize {
+            controller.finalize(pass, memory).await
+        } else {
+            controller.reconcile(pass, memory).await
+        };
+        match &outcome {
+            Err(Error::Superseded) => return outcome,
+            Ok(Next::Done) if finalize => {
+                let mut finalizers =
+                    pass.handle.latest.as_ref().ok_or(Error::Superseded)?.metadata.finalizers.clone();
+                finalizers.retain(|name| Some(name.as_str()) != self.crew.settings.finalizer);
+                pass.handle.write_metadata(json!({"finalizers": finalizers})).await?;
+                (self.finalized, self.memory) = (true, C::Memory::default());
+                return outcome;
+            }
+            Err(Error::Failed(error)) => {
+                let stamp = pass.stamp();
+                if let Some(conditions) = C::Resource::conditions(&mut pass.status) {
+                    conditions.set(READY, ConditionStatus::False, "Failed", &error.to_string(), stamp);
+                }
+            }
+            Ok(_) => {}
+        }
+        let saved = pass.save().await;
+        outcome.and_then(|next| saved.map(|()| next))
+    }
+
+    async fn stall_undecodable(
+        &mut self,
+        object: &Whole,
+        saved: <C::Resource as kube::core::object::HasStatus>::Status,
+        error: &serde_json::Error,
+    ) -> Result<Next, Error> {
+        const REASON: &str = "InvalidSpec";
+        // The position is within the server's JSON, which the user never sees.
+        let cause = error.to_string();
+        let message =
+            format!("cannot decode the spec: {}", cause.split(" at line ").next().unwrap_or_default());
+        self.memory = C::Memory::default();
+        let (mut status, stamp) =
+            (saved.clone(), Stamp { generation: object.metadata.generation, now: Time::now() });
+        if let Some(conditions) = C::Resource::conditions(&mut status) {
+            conditions.set(READY, ConditionStatus::False, REASON, &message, stamp);
+            conditions.set(STALLED, ConditionStatus::True, REASON, &message, stamp);
+        }
+        tracing::error!(error = message, "{STALL_LOG}");
+        if let Some(handle) = self.handle.as_mut().filter(|_| status != saved) {
+            handle.write_status::<C::Resource>(&saved, &status).await?;
+            handle.emit(object, Event::error(REASON, message));
+        }
+        Ok(Next::WhenWoken)
+    }
+}
+
+enum Prepared {
+    Gone,
+    Idle,
+    Due { object: Arc<Whole>, finalize: bool },
+}
