@@ -3,16 +3,25 @@
 mod audit;
 mod control_plane;
 mod credentials;
+mod folder_source;
 mod objects;
 mod process;
+mod workloads;
 
 use std::io;
 use std::path::PathBuf;
 
 pub use audit::{AuditLog, AuditedRequest};
 pub use control_plane::{ControlPlane, ControlPlaneOptions, free_address};
+pub use folder_source::FolderSource;
 pub use objects::Objects;
 pub use process::{Process, find_program};
+pub use workloads::rolled_out_status;
+
+/// The namespace and the name of the source and of the first Kustomization, as `flux bootstrap` has them.
+pub const ROOT: &str = "flux-system";
+pub const SOURCE_API: &str = "source.toolkit.fluxcd.io/v1";
+pub const KUSTOMIZE_API: &str = "kustomize.toolkit.fluxcd.io/v1";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

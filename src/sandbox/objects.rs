@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::{Stream, StreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{
     Api, ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
 };
 use kube::discovery::Scope;
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Client, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -126,6 +128,27 @@ impl Objects {
             .delete(name, &DeleteParams::background())
             .await
             .map(drop)
+    }
+
+    /// Every object of a kind, and then each one again when it changes or is deleted. Never ends.
+    pub(super) fn changes(
+        &self,
+        api_version: &'static str,
+        kind: &'static str,
+    ) -> impl Stream<Item = Value> + use<> {
+        let objects = self.clone();
+        let watch = async move {
+            loop {
+                match objects.api(api_version, kind, "").await {
+                    Ok(api) => {
+                        break watcher(api, watcher::Config::default()).default_backoff().touched_objects();
+                    }
+                    Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+                }
+            }
+        };
+        // After an error the watcher catches up by itself.
+        stream::once(watch).flatten().filter_map(async |object| object.ok().map(|object| json!(object)))
     }
 
     /// Creates a CRD from each YAML or JSON document, and waits until all are served.
