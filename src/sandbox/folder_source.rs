@@ -23,7 +23,7 @@ use crate::api::{Artifact, Time};
 use crate::source::{self, PackError, PackOptions, Retention, Storage};
 
 /// Marks the stand-in, so that a selector can keep the real GitRepository controller off it.
-pub(super) const STAND_IN_LABEL: &str = "lockstep.dev/stand-in";
+pub const STAND_IN_LABEL: &str = "lockstep.dev/stand-in";
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(150);
 

@@ -1,11 +1,14 @@
-//! A throwaway control plane, for users, tests and benchmarks alike.
+//! A throwaway control plane, for users, tests and benchmarks alike, and the stand-ins for what it lacks.
 
 mod audit;
+mod console;
 mod control_plane;
 mod credentials;
 mod folder_source;
 mod objects;
 mod process;
+mod progress;
+mod session;
 mod workloads;
 
 use std::io;
@@ -13,9 +16,11 @@ use std::path::PathBuf;
 
 pub use audit::{AuditLog, AuditedRequest};
 pub use control_plane::{ControlPlane, ControlPlaneOptions, free_address};
-pub use folder_source::FolderSource;
+pub use folder_source::{FolderSource, STAND_IN_LABEL};
 pub use objects::Objects;
 pub use process::{Process, find_program};
+pub use progress::Progress;
+pub use session::{Session, SessionOptions, Source};
 pub use workloads::rolled_out_status;
 
 /// The namespace and the name of the source and of the first Kustomization, as `flux bootstrap` has them.

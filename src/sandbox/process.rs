@@ -15,7 +15,7 @@ const LOG_TAIL_LINES: usize = 15;
 
 /// Looks in `KUBEBUILDER_ASSETS`, then in `PATH`.
 pub fn find_program(name: &str) -> Result<PathBuf, Error> {
-    let assets = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
+    let assets = env::var_os("KUBEBUILDER_ASSETS").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let path = env::var_os("PATH").unwrap_or_default();
     let found = assets.into_iter().chain(env::split_paths(&path)).map(|d| d.join(name)).find(|p| p.is_file());
     found.and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| Error::ProgramMissing(name.into()))

@@ -2,6 +2,7 @@
 //!
 //! A fetch is one pack in a scratch file: there is no repository and no checkout.
 
+mod default_branch;
 mod protocol;
 mod reference;
 mod remote;

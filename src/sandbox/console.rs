@@ -1,0 +1,112 @@
+//! What the sandbox tells its user.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::ROOT;
+use super::progress::{Item, Progress, State};
+use crate::manifest::ObjectId;
+
+const SHORT_HASH: usize = 7;
+
+#[derive(Default)]
+pub struct Console {
+    /// How often each Event had occurred when it was last shown, by UID.
+    events: HashMap<String, u64>,
+    /// By source.
+    revisions: HashMap<String, String>,
+    summarised: Vec<Item>,
+    /// Those shown since the last summary.
+    waits: HashSet<ObjectId>,
+}
+
+/// A reader that has gone away, such as `head`, is no reason to skip the clean-up.
+pub fn say(line: impl Display) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+pub fn introduce(kubeconfig: &Path) {
+    say(format_args!("To use it: export KUBECONFIG={}", kubeconfig.display()));
+    say("There is no kubelet: no container runs, and workloads are marked as rolled out.");
+}
+
+impl Console {
+    pub fn show_revisions(&mut self, progress: &Progress) {
+        for Item { id, revision, .. } in progress.items.iter().filter(|item| item.id.kind != "Kustomization")
+        {
+            let Some(revision) = revision else { continue };
+            if self.revisions.insert(id.to_string(), revision.clone()).as_ref() != Some(revision) {
+                say(format_args!("\n{id} is at {}", shorten(revision)));
+            }
+        }
+    }
+
+    /// Shows the changes that a controller's Event lists, unless it has been shown before.
+    pub fn show_event(&mut self, event: &Value) {
+        let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let count = event["count"].as_u64().unwrap_or(1);
+        let shown = self.events.entry(text("/metadata/uid").into()).or_default();
+        if count <= *shown {
+            return;
+        }
+        *shown = count;
+        for (subject, action) in text("/message").lines().filter_map(change) {
+            say(format_args!("  {action:<10}  {subject}"));
+        }
+    }
+
+    pub fn has_news(&self, progress: &Progress) -> bool {
+        self.summarised != progress.items
+    }
+
+    pub fn summarise(&mut self, progress: &Progress) {
+        self.summarised.clone_from(&progress.items);
+        say(summary(&progress.items));
+        self.waits.clear();
+    }
+
+    pub fn show_waits(&mut self, progress: &Progress) {
+        for item in progress.items.iter().filter(|item| item.state == State::InProgress) {
+            if self.waits.insert(item.id.clone()) {
+                say(format_args!("  {:<10}  {}: {}", "waiting", item.id, item.cause));
+            }
+        }
+    }
+}
+
+/// Splits a line such as `Service/shop/web created`.
+fn change(line: &str) -> Option<(&str, &str)> {
+    let (subject, action) = line.split_once(' ')?;
+    matches!(action, "created" | "configured" | "deleted").then_some((subject, action))
+}
+
+fn summary(items: &[Item]) -> String {
+    let mut text = String::new();
+    // A source is worth a line only when it is the trouble.
+    for item in items.iter().filter(|item| item.id.kind == "Kustomization" || item.state != State::Ready) {
+        let state = match item.state {
+            State::Ready => "Ready",
+            State::Suspended => "Suspended",
+            State::Failed => "FAILED",
+            State::InProgress => "UNFINISHED",
+        };
+        text += &format!("\n{state:<12}  {}", item.id);
+        match (item.state, item.objects) {
+            (State::Ready, 1) => text += " (1 object)",
+            (State::Ready, count) => text += &format!(" ({count} objects)"),
+            _ => item.cause.lines().for_each(|line| text += &format!("\n{:12}    {line}", "")),
+        }
+    }
+    if items.iter().any(|item| item.id.name == ROOT && item.cause.contains("namespace not specified")) {
+        text += "\n\nObjects that name no namespace need one from --target-namespace.";
+    }
+    text
+}
+
+fn shorten(revision: &str) -> &str {
+    revision.rfind(':').and_then(|colon| revision.get(..=colon + SHORT_HASH)).unwrap_or(revision)
+}
