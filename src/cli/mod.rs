@@ -1,7 +1,73 @@
 //! The command line: a file per subcommand.
 
+mod crds;
+mod run;
+
 use std::process::ExitCode;
 
+use clap::{Parser, Subcommand};
+
+type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+/// Keeps Kubernetes clusters equal to Git.
+#[derive(Parser)]
+#[command(version)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the controllers, in a Pod or on the current kubeconfig
+    Run(Box<run::Args>),
+    /// Print the CustomResourceDefinitions
+    Crds(crds::Args),
+}
+
 pub fn main() -> ExitCode {
-    ExitCode::FAILURE
+    // Fails only if one is installed already.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs no C++ toolchain")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let outcome = match CommandLine::parse_from(with_default_command(std::env::args_os().collect())).command {
+        Command::Run(args) => run::run(*args),
+        Command::Crds(args) => crds::run(args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Flags with no subcommand mean `run`, as a Deployment written for kustomize-controller has them.
+fn with_default_command(mut arguments: Vec<std::ffi::OsString>) -> Vec<std::ffi::OsString> {
+    let first = arguments.get(1).and_then(|first| first.to_str());
+    if first.is_some_and(|first| first.starts_with("--") && first != "--help" && first != "--version") {
+        arguments.insert(1, "run".into());
+    }
+    arguments
+}
+
+/// Fires on SIGTERM or SIGINT.
+fn shutdown_signal() -> std::io::Result<tokio_util::sync::CancellationToken> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = tokio_util::sync::CancellationToken::new();
+    let fire = shutdown.clone();
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        fire.cancel();
+    });
+    Ok(shutdown)
+}
+
+/// Runs an async command, and does not wait for blocking work that it has abandoned.
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command);
+    runtime.shutdown_background();
+    outcome
 }

@@ -1,1 +1,73 @@
-//! A folder per kind.
+//! A folder per kind: each turns its spec into calls of the layers below, and the results into
+//! status. This file is the one place where they are registered.
+
+use clap::Parser;
+
+use crate::manager::Manager;
+use crate::{kustomize, manifest, source};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Name {
+    Kustomization,
+    GitRepository,
+}
+
+/// The flags of `lockstep run` that concern the controllers.
+#[derive(Clone, Debug, Parser)]
+#[group(id = "controller-options")]
+#[command(about = None, long_about = None)]
+pub struct Options {
+    /// The controllers to run. Leave git-repository out where Flux's source-controller runs
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "kustomization")]
+    pub controllers: Vec<Name>,
+    #[command(flatten, next_help_heading = "Limits")]
+    pub limits: Limits,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::parse_from(["lockstep"])
+    }
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Limits {
+    /// The size of an unpacked artifact
+    #[arg(long, value_name = "BYTES", default_value_t = source::Limits::default().bytes)]
+    max_artifact_bytes: u64,
+    /// The files in an artifact
+    #[arg(long, value_name = "COUNT", default_value_t = source::Limits::default().files)]
+    max_artifact_files: u64,
+    /// What one build may read
+    #[arg(long, value_name = "BYTES", default_value_t = kustomize::Limits::default().bytes_read)]
+    max_build_bytes: u64,
+    /// The objects in one build
+    #[arg(long, value_name = "COUNT", default_value_t = kustomize::Limits::default().objects)]
+    max_build_objects: usize,
+    /// Levels of YAML nesting. It can only be lowered: the stack is sized for the default
+    #[arg(long, value_name = "LEVELS", default_value_t = manifest::yaml::Limits::default().nesting, value_parser = nesting())]
+    max_yaml_nesting: usize,
+    /// How many times its size a YAML document may become through aliases
+    #[arg(long, value_name = "FACTOR", default_value_t = manifest::yaml::Limits::default().alias_expansion)]
+    max_yaml_alias_expansion: usize,
+}
+
+fn nesting() -> clap::builder::RangedU64ValueParser<usize> {
+    (1..=manifest::yaml::Limits::default().nesting as u64).into()
+}
+
+impl Limits {
+    pub fn of_artifacts(self) -> source::Limits {
+        source::Limits { bytes: self.max_artifact_bytes, files: self.max_artifact_files }
+    }
+
+    pub fn of_builds(self) -> kustomize::Limits {
+        let yaml = manifest::yaml::Limits {
+            nesting: self.max_yaml_nesting,
+            alias_expansion: self.max_yaml_alias_expansion,
+        };
+        kustomize::Limits { yaml, bytes_read: self.max_build_bytes, objects: self.max_build_objects }
+    }
+}
+
+pub async fn register(_manager: &mut Manager, _options: Options) {}

@@ -4,4 +4,5 @@
 pub mod support;
 
 mod control_plane;
+mod crds;
 mod git;

@@ -1,0 +1,29 @@
+//! `lockstep crds`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::Outcome;
+use crate::api::crds;
+use crate::manifest::yaml;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write a file for each into this folder instead
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let definitions = crds::all();
+    let texts: Vec<_> = definitions.iter().map(yaml::to_string).collect::<Result<_, _>>()?;
+    let Some(folder) = args.output else {
+        return Ok(std::io::stdout().write_all(texts.join("---\n").as_bytes())?);
+    };
+    for (definition, text) in definitions.iter().zip(texts) {
+        let path = folder.join(format!("{}.yaml", definition["metadata"]["name"].as_str().unwrap_or_default()));
+        let written = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, text));
+        written.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+    }
+    Ok(())
+}
