@@ -1,10 +1,13 @@
 //! A folder per kind: each turns its spec into calls of the layers below, and the results into
 //! status. This file is the one place where they are registered.
 
+pub mod git_repository;
+
 use clap::Parser;
 
 use crate::manager::Manager;
 use crate::{kustomize, manifest, source};
+use git_repository::{GitRepositories, StorageArgs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Name {
@@ -22,6 +25,8 @@ pub struct Options {
     pub controllers: Vec<Name>,
     #[command(flatten, next_help_heading = "Limits")]
     pub limits: Limits,
+    #[command(flatten, next_help_heading = "Artifact storage")]
+    pub storage: StorageArgs,
 }
 
 impl Default for Options {
@@ -70,4 +75,10 @@ impl Limits {
     }
 }
 
-pub async fn register(_manager: &mut Manager, _options: Options) {}
+pub async fn register(manager: &mut Manager, options: Options) {
+    if options.controllers.contains(&Name::GitRepository) {
+        let client = manager.cluster().client.clone();
+        manager
+            .register(GitRepositories::start(client, &options.storage, options.limits.of_artifacts()).await);
+    }
+}

@@ -6,3 +6,4 @@ pub mod support;
 mod control_plane;
 mod crds;
 mod git;
+mod git_repository;
