@@ -147,6 +147,16 @@ async fn a_commit_must_be_in_the_history_of_its_branch() {
 }
 
 #[tokio::test]
+async fn the_default_branch_is_the_one_that_head_names() {
+    for server in both_protocols() {
+        server.commit(&[]);
+        server.git(&["switch", "--create", "trunk"]);
+        let remote = Remote::parse(&server.url()).unwrap();
+        assert_eq!(Git::new(Limits::default()).default_branch(remote).await.unwrap(), "trunk");
+    }
+}
+
+#[tokio::test]
 async fn what_is_missing_is_named() {
     for server in both_protocols() {
         assert_eq!(failure(request(&server.url(), &[], main_branch())).await, "the repository is empty");

@@ -26,7 +26,6 @@ use crate::source::{self, Algorithm, Digest, Limits, PackOptions, Storage, block
 use failure::Failure;
 use status::Stored;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRIES: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(5 * 60) };
 
 /// A pass mostly waits for its server, and a few silent servers must not hold up all other repositories.
@@ -173,7 +172,7 @@ impl GitRepositories {
     ) -> Result<Option<Stored>, Failure> {
         let (remote, reference) = spec::target(spec)?;
         let remote = self.authenticate(remote, &key.namespace, spec).await?;
-        let timeout = spec.timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0);
+        let timeout = spec.timeout.map_or(git::DEFAULT_TIMEOUT, |timeout| timeout.0);
         let request = Request { remote, reference: reference.clone(), known_revision, timeout };
         let snapshot = match self.git.fetch(request).await {
             Ok(Some(snapshot)) => snapshot,

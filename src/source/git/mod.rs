@@ -2,7 +2,6 @@
 //!
 //! A fetch is one pack in a scratch file: there is no repository and no checkout.
 
-mod default_branch;
 mod protocol;
 mod reference;
 mod remote;
@@ -25,6 +24,8 @@ use super::http::{self, Clients, Redirects};
 use super::{LimitExceeded, Limits, blocking};
 use protocol::Session;
 use transport::Connection;
+
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// No message holds the URL or a credential.
 #[derive(Debug, thiserror::Error)]
@@ -89,12 +90,25 @@ impl Git {
         if reference.pinned()?.is_some_and(|commit| Some(reference.revision(commit)) == known_revision) {
             return Ok(None);
         }
+        self.talk(remote, timeout, move |session| session.fetch(&reference, known_revision.as_deref())).await
+    }
+
+    /// The branch that `git clone` would check out.
+    pub async fn default_branch(&self, remote: Remote) -> Result<String, Error> {
+        self.talk(remote, DEFAULT_TIMEOUT, Session::default_branch).await
+    }
+
+    async fn talk<T: Send + 'static>(
+        &self,
+        remote: Remote,
+        timeout: Duration,
+        conversation: impl FnOnce(Session) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let client = remote.client(&self.clients).await.map_err(|error| Error::Tls(http::describe(error)))?;
         let stop = StopOnDrop(Arc::default());
         let (signal, limits, runtime) = (stop.0.clone(), self.limits, Handle::current());
         let mut work = pin!(blocking(move || {
-            let session = Session::open(Connection::new(remote, client, runtime, signal), limits)?;
-            session.fetch(&reference, known_revision.as_deref())
+            conversation(Session::open(Connection::new(remote, client, runtime, signal), limits)?)
         }));
         if let Ok(result) = tokio::time::timeout(timeout, &mut work).await {
             return result;

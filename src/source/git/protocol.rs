@@ -91,12 +91,24 @@ impl Session {
         Ok(Some(Snapshot::new(objects, commit, revision)?))
     }
 
+    pub fn default_branch(mut self) -> Result<String, Error> {
+        let branch = self.list(&["HEAD"])?.into_iter().find_map(|reference| match reference {
+            Ref::Symbolic { target, .. } => Some(target.to_str().ok()?.strip_prefix(BRANCHES)?.to_owned()),
+            _ => None,
+        });
+        branch.ok_or_else(|| Error::NoSuchReference("HEAD".into()))
+    }
+
     /// The reference of that name, or without one all branches. Never empty.
     fn tips(&mut self, name: Option<&str>) -> Result<Vec<Tip>, Error> {
-        let mut tips = self.list(&[name.unwrap_or(BRANCHES)])?;
-        tips.retain(|(found, _)| name.is_none_or(|name| found == name.as_bytes()));
+        let listed = self.list(&[name.unwrap_or(BRANCHES)])?;
+        let tips = listed.iter().map(Ref::unpack).filter_map(|(found, object, peeled)| {
+            let tip = Tip { object: object?.to_owned(), commit: peeled.or(object)?.to_owned() };
+            name.is_none_or(|name| found == name).then_some(tip)
+        });
+        let tips: Vec<_> = tips.collect();
         if !tips.is_empty() {
-            return Ok(tips.into_iter().map(|(_, tip)| tip).collect());
+            return Ok(tips);
         }
         if self.list(&[BRANCHES, TAGS])?.is_empty() {
             return Err(Error::Empty);
@@ -104,15 +116,19 @@ impl Session {
         Err(Error::NoSuchReference(name.map_or_else(|| format!("{BRANCHES}*"), str::to_owned)))
     }
 
-    fn list(&mut self, prefixes: &[&str]) -> Result<Vec<(Vec<u8>, Tip)>, Error> {
+    /// The references whose names start with one of the prefixes.
+    fn list(&mut self, prefixes: &[&str]) -> Result<Vec<Ref>, Error> {
+        let is_wanted = |found: &&Ref| prefixes.iter().any(|prefix| found.unpack().0.starts_with_str(prefix));
         // Before version 2 of the protocol, the handshake brings every reference.
         if let Some(references) = &self.handshake.refs {
-            return Ok(select(references, prefixes));
+            return Ok(references.iter().filter(is_wanted).cloned().collect());
         }
         let mut wanted = RefPrefixes::new();
         wanted.extend(prefixes.iter().map(|prefix| (*prefix).into()));
         let command = LsRefsCommand::new(Some(wanted), &self.handshake.capabilities, agent());
-        Ok(select(&command.invoke_blocking(&mut self.transport, &mut Discard, false)?, prefixes))
+        let mut references = command.invoke_blocking(&mut self.transport, &mut Discard, false)?;
+        references.retain(|found| is_wanted(&found));
+        Ok(references)
     }
 
     fn arguments(&self, tips: &[Tip], history: History) -> Arguments {
@@ -158,14 +174,6 @@ impl Session {
 
 fn agent() -> gix::protocol::command::Feature {
     ("agent", Some(concat!("git/lockstep-", env!("CARGO_PKG_VERSION")).into()))
-}
-
-fn select(references: &[Ref], prefixes: &[&str]) -> Vec<(Vec<u8>, Tip)> {
-    let found = references.iter().map(Ref::unpack).filter_map(|(name, object, peeled)| {
-        let tip = Tip { object: object?.to_owned(), commit: peeled.or(object)?.to_owned() };
-        prefixes.iter().any(|prefix| name.starts_with_str(prefix)).then(|| (name.to_vec(), tip))
-    });
-    found.collect()
 }
 
 /// Stores and verifies the pack. Its files are unlinked once mapped, so nothing stays behind.
