@@ -2,6 +2,7 @@
 
 mod crds;
 mod run;
+mod sandbox;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,8 @@ struct CommandLine {
 enum Command {
     /// Run the controllers, in a Pod or on the current kubeconfig
     Run(Box<run::Args>),
+    /// Sync a folder or a Git URL into a throwaway API server
+    Sandbox(sandbox::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
 }
@@ -31,6 +34,7 @@ pub fn main() -> ExitCode {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let outcome = match CommandLine::parse_from(with_default_command(std::env::args_os().collect())).command {
         Command::Run(args) => run::run(*args),
+        Command::Sandbox(args) => sandbox::run(args),
         Command::Crds(args) => crds::run(args),
     };
     match outcome {

@@ -5,8 +5,6 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use serde_json::Value;
-
 use super::ROOT;
 use super::progress::{Item, Progress, State};
 use crate::manifest::ObjectId;
@@ -15,8 +13,6 @@ const SHORT_HASH: usize = 7;
 
 #[derive(Default)]
 pub struct Console {
-    /// How often each Event had occurred when it was last shown, by UID.
-    events: HashMap<String, u64>,
     /// By source.
     revisions: HashMap<String, String>,
     summarised: Vec<Item>,
@@ -34,6 +30,13 @@ pub fn introduce(kubeconfig: &Path) {
     say("There is no kubelet: no container runs, and workloads are marked as rolled out.");
 }
 
+/// Shows the changes that the message of a controller's event lists.
+pub fn show_changes(message: &str) {
+    for (subject, action) in message.lines().filter_map(change) {
+        say(format_args!("  {action:<10}  {subject}"));
+    }
+}
+
 impl Console {
     pub fn show_revisions(&mut self, progress: &Progress) {
         for Item { id, revision, .. } in progress.items.iter().filter(|item| item.id.kind != "Kustomization")
@@ -42,20 +45,6 @@ impl Console {
             if self.revisions.insert(id.to_string(), revision.clone()).as_ref() != Some(revision) {
                 say(format_args!("\n{id} is at {}", shorten(revision)));
             }
-        }
-    }
-
-    /// Shows the changes that a controller's Event lists, unless it has been shown before.
-    pub fn show_event(&mut self, event: &Value) {
-        let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let count = event["count"].as_u64().unwrap_or(1);
-        let shown = self.events.entry(text("/metadata/uid").into()).or_default();
-        if count <= *shown {
-            return;
-        }
-        *shown = count;
-        for (subject, action) in text("/message").lines().filter_map(change) {
-            say(format_args!("  {action:<10}  {subject}"));
         }
     }
 

@@ -2,7 +2,6 @@
 //! for the files as they are now.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::Ipv4Addr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -12,18 +11,14 @@ use std::{fs, io};
 use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Error, Objects, ROOT, SOURCE_API};
+use super::{ControlPlane, Error, Objects, ROOT, SOURCE_API, listen_on_loopback};
 use crate::api::conditions::{ConditionStatus, READY, SUCCEEDED, Stamp};
 use crate::api::git_repository::GitRepositoryStatus;
 use crate::api::names::REQUESTED_AT;
 use crate::api::{Artifact, Time};
 use crate::source::{self, PackError, PackOptions, Retention, Storage};
-
-/// Marks the stand-in, so that a selector can keep the real GitRepository controller off it.
-pub const STAND_IN_LABEL: &str = "lockstep.dev/stand-in";
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(150);
 
@@ -41,14 +36,14 @@ pub struct FolderSource {
 
 impl FolderSource {
     /// Starts serving tarballs on the loopback interface. Nothing is published yet.
-    pub async fn new(objects: Objects, folder: &Path) -> Result<Self, Error> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(Error::Listen)?;
-        let address = listener.local_addr().map_err(Error::Listen)?.to_string();
-        let storage =
-            Storage::new(None, &address, Retention::default()).map_err(Error::file(std::env::temp_dir()))?;
+    pub async fn new(plane: &ControlPlane, folder: &Path) -> Result<Self, Error> {
+        let (listener, address) = listen_on_loopback().await?;
+        let root = plane.folder().join("folder-artifacts");
+        let storage = Storage::new(Some(&root), &address.to_string(), Retention::default())
+            .map_err(Error::file(root))?;
         let server = AbortOnDropHandle::new(tokio::spawn(source::serve(storage.clone(), listener)));
         Ok(Self {
-            objects,
+            objects: plane.objects().clone(),
             folder: folder.into(),
             storage,
             tarballs: 0,
@@ -108,7 +103,7 @@ impl FolderSource {
         let repository = json!({
             "apiVersion": SOURCE_API,
             "kind": "GitRepository",
-            "metadata": {"namespace": ROOT, "name": ROOT, "labels": {STAND_IN_LABEL: "folder"}},
+            "metadata": {"namespace": ROOT, "name": ROOT},
             "spec": {"url": "https://folder.invalid", "interval": "1m"},
         });
         Ok(self.objects.apply(&repository).await?)

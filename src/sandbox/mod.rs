@@ -3,8 +3,10 @@
 mod audit;
 mod console;
 mod control_plane;
+mod controllers;
 mod credentials;
 mod folder_source;
+mod inbox;
 mod objects;
 mod process;
 mod progress;
@@ -12,14 +14,16 @@ mod session;
 mod workloads;
 
 use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+
+use tokio::net::TcpListener;
 
 pub use audit::{AuditLog, AuditedRequest};
 pub use control_plane::{ControlPlane, ControlPlaneOptions, free_address};
-pub use folder_source::{FolderSource, STAND_IN_LABEL};
+pub use folder_source::FolderSource;
 pub use objects::Objects;
 pub use process::{Process, find_program};
-pub use progress::Progress;
 pub use session::{Session, SessionOptions, Source};
 pub use workloads::rolled_out_status;
 
@@ -53,10 +57,22 @@ pub enum Error {
     Kubeconfig(#[from] kube::config::KubeconfigError),
     #[error("a request to the sandbox's API server failed: {0}")]
     Api(#[from] kube::Error),
+    #[error(transparent)]
+    Controllers(#[from] crate::manager::RegistrationErrors),
+    #[error("the sync has failed")]
+    SyncFailed,
+    #[error("the sync made no progress for {0}; --timeout allows more")]
+    NoProgress(crate::api::GoDuration),
 }
 
 impl Error {
     fn file(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::File { path: path.into(), source }
     }
+}
+
+async fn listen_on_loopback() -> Result<(TcpListener, SocketAddr), Error> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(Error::Listen)?;
+    let address = listener.local_addr().map_err(Error::Listen)?;
+    Ok((listener, address))
 }

@@ -2,23 +2,32 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, stream};
+use futures::future::OptionFuture;
+use futures::{StreamExt, TryFutureExt, stream};
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::console::{self, Console, say};
+use super::controllers;
+use super::inbox::Inbox;
 use super::progress::{Item, Next, Progress};
 use super::workloads::roll_out_forever;
 use super::{
     ControlPlane, ControlPlaneOptions, Error, FolderSource, KUSTOMIZE_API, Objects, ROOT, SOURCE_API,
 };
-use crate::api::crds;
 use crate::api::names::REQUESTED_AT;
+use crate::api::{GoDuration, crds};
 use crate::manifest::ObjectId;
 
 /// After this long without progress, say what is being waited for.
 const QUIET_NOTICE: Duration = Duration::from_secs(10);
+
+/// Events trail the status that they belong to by less than this.
+const EVENT_LAG: Duration = Duration::from_millis(200);
 
 pub enum Source {
     Folder(PathBuf),
@@ -40,6 +49,7 @@ pub struct SessionOptions {
 pub struct Session {
     options: SessionOptions,
     console: Console,
+    inbox: Inbox,
     plane: ControlPlane,
 }
 
@@ -58,65 +68,61 @@ impl Session {
         }
         objects.apply(&root_kustomization(&options)).await?;
         console::introduce(&plane.kubeconfig());
-        Ok(Self { options, console: Console::default(), plane })
+        Ok(Self { options, console: Console::default(), inbox: Inbox::open().await?, plane })
     }
 
-    pub fn plane(&self) -> &ControlPlane {
-        &self.plane
+    /// With `once`, succeeds if everything became Ready. Without, only an error ends it.
+    pub async fn run(mut self) -> Result<(), Error> {
+        let has_stand_in = matches!(self.options.source, Source::Folder(_));
+        let stop = CancellationToken::new();
+        let manager =
+            controllers::manager(&self.plane, self.inbox.url.clone(), has_stand_in, stop.clone()).await?;
+        let following = async {
+            let _stop_at_end = stop.drop_guard();
+            self.follow().await
+        };
+        // The manager delivers its last events as it stops.
+        let ((), progress) = tokio::try_join!(manager.run().err_into(), following)?;
+        self.summarise(&progress).await;
+        match progress.next {
+            Next::Settled if progress.succeeded() => Ok(()),
+            Next::Settled => Err(Error::SyncFailed),
+            Next::Wait | Next::Confirm { .. } => Err(Error::NoProgress(GoDuration(self.options.timeout))),
+        }
     }
 
-    /// Runs the stand-ins and reports changes. Without `once`, only an error ends it.
-    pub async fn follow(&mut self) -> Result<Progress, Error> {
+    async fn follow(&mut self) -> Result<Progress, Error> {
         let objects = self.plane.objects().clone();
         let folder = match &self.options.source {
-            Source::Folder(folder) => Some(FolderSource::new(objects.clone(), folder).await?),
+            Source::Folder(folder) => Some(FolderSource::new(&self.plane, folder).await?.follow()),
             Source::Git { .. } => None,
         };
-        let stand_ins = async {
-            let source = async { folder?.follow().await.into() };
-            tokio::select! {
-                Some(error) = source => error,
-                () = roll_out_forever(&objects) => unreachable!("watches do not end"),
-            }
-        };
         tokio::select! {
-            error = stand_ins => Err(error),
+            Some(error) = OptionFuture::from(folder) => Err(error),
+            () = roll_out_forever(&objects) => unreachable!("watches do not end"),
             progress = self.report(&objects) => progress,
         }
     }
 
-    /// Events trail the status, so for a complete account stop the controllers first.
-    pub async fn summarise(&mut self, progress: &Progress) -> Result<(), Error> {
-        let mut events = self.plane.objects().list("v1", "Event", "").await?;
-        events.sort_by_key(|event| {
-            event["metadata"]["resourceVersion"].as_str().and_then(|v| v.parse::<u64>().ok())
-        });
-        events.iter().for_each(|event| self.console.show_event(event));
-        self.console.summarise(progress);
-        Ok(())
-    }
-
     async fn report(&mut self, objects: &Objects) -> Result<Progress, Error> {
-        let kinds = [("v1", "Event"), (SOURCE_API, "GitRepository"), (KUSTOMIZE_API, "Kustomization")];
-        let watches = kinds.map(|(api_version, kind)| objects.changes(api_version, kind).boxed());
-        let mut batches = stream::select_all(watches).ready_chunks(10_000);
+        let sources = objects.changes(SOURCE_API, "GitRepository");
+        let kustomizations = objects.changes(KUSTOMIZE_API, "Kustomization");
+        let mut changes = pin!(stream::select(sources, kustomizations).map(drop).ready_chunks(10_000));
         let mut clock = QuietClock::default();
         loop {
-            let changed = tokio::time::timeout(Duration::from_secs(1), batches.next()).await.ok().flatten();
+            // The sleep bounds the work that a storm of changes causes, and the timeout keeps the clock going.
+            let _ = tokio::join!(
+                sleep(Duration::from_millis(100)),
+                timeout(Duration::from_secs(1), changes.next())
+            );
             self.plane.ensure_running()?;
             let progress = read_progress(objects).await?;
             self.console.show_revisions(&progress);
-            // Sources and Kustomizations have no message.
-            changed
-                .iter()
-                .flatten()
-                .filter(|object| object["message"].is_string())
-                .for_each(|event| self.console.show_event(event));
-
-            let quiet = clock.observe(&progress);
+            self.show_changes();
             if let Next::Confirm { token, failed } = &progress.next {
                 request_runs(objects, failed, token).await?;
             }
+            let quiet = clock.observe(&progress);
             if progress.next != Next::Settled && quiet < self.options.timeout {
                 if quiet >= QUIET_NOTICE {
                     self.console.show_waits(&progress);
@@ -124,13 +130,24 @@ impl Session {
             } else if self.options.once {
                 return Ok(progress);
             } else if self.console.has_news(&progress) {
-                self.summarise(&progress).await?;
+                self.summarise(&progress).await;
                 say(match self.options.source {
                     Source::Folder(_) => "\nSave a file to sync it. Ctrl-C ends the sandbox.",
                     Source::Git { .. } => "\nPush a commit to sync it. Ctrl-C ends the sandbox.",
                 });
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    async fn summarise(&mut self, progress: &Progress) {
+        sleep(EVENT_LAG).await;
+        self.show_changes();
+        self.console.summarise(progress);
+    }
+
+    fn show_changes(&mut self) {
+        while let Ok(message) = self.inbox.messages.try_recv() {
+            console::show_changes(&message);
         }
     }
 }

@@ -5,6 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Objects;
+use super::console::say;
 use crate::api::Time;
 use crate::health::{self, Status};
 use crate::manifest::split_api_version;
@@ -33,8 +34,10 @@ pub(super) async fn roll_out_forever(objects: &Objects) {
         let [namespace, name] =
             ["namespace", "name"].map(|key| object["metadata"][key].as_str().unwrap_or_default());
         let status = rolled_out_status(kind, &object);
-        if let Err(error) = objects.patch_status(api_version, kind, namespace, name, &status).await {
-            tracing::warn!(kind, namespace, name, %error, "cannot mark a workload as rolled out");
+        match objects.patch_status(api_version, kind, namespace, name, &status).await {
+            Ok(_) => {}
+            Err(kube::Error::Api(status)) if status.is_not_found() => {}
+            Err(error) => say(format_args!("Cannot mark {kind}/{namespace}/{name} as rolled out: {error}")),
         }
     };
     // One at a time, so that an older generation's status never lands last.

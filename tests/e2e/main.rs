@@ -7,3 +7,4 @@ mod control_plane;
 mod crds;
 mod git;
 mod git_repository;
+mod sandbox;

@@ -1,0 +1,82 @@
+//! `lockstep sandbox`: sync a folder or a Git URL into a throwaway API server.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Outcome, block_on, shutdown_signal};
+use crate::api::GoDuration;
+use crate::sandbox::{Session, SessionOptions, Source};
+use crate::source::Limits;
+use crate::source::git::{self, Git, Remote};
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder, or the HTTP(S) URL of a Git repository
+    source: String,
+    /// The folder to sync, inside the source
+    #[arg(long, default_value = "./")]
+    path: String,
+    /// Create this namespace, and put the objects in it
+    #[arg(long, value_name = "NAMESPACE")]
+    target_namespace: Option<String>,
+    /// The branch to follow [default: the repository's own default]
+    #[arg(long)]
+    branch: Option<String>,
+    /// Exit when all has settled, with status 1 if anything failed [default without a terminal]
+    #[arg(long)]
+    once: bool,
+    /// Keep running until interrupted [default in a terminal]
+    #[arg(long, conflicts_with = "once")]
+    watch: bool,
+    /// How long a sync may make no progress before it counts as unfinished
+    #[arg(long, value_name = "DURATION", default_value = "2m")]
+    timeout: GoDuration,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let in_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let once = args.once || !(args.watch || in_terminal);
+    block_on(async {
+        let (interrupted, mut terminal_closed) = (shutdown_signal()?, signal(SignalKind::hangup())?);
+        tokio::select! {
+            outcome = sync(args, once) => return outcome,
+            () = interrupted.cancelled() => {}
+            _ = terminal_closed.recv() => {}
+        }
+        if once { Err("interrupted before the sync had settled".into()) } else { Ok(()) }
+    })
+}
+
+async fn sync(args: Args, once: bool) -> Outcome {
+    let Args { path, target_namespace, timeout: GoDuration(timeout), .. } = args;
+    let source = locate(args.source, args.branch, timeout).await?;
+    let session = Session::start(SessionOptions { source, path, target_namespace, once, timeout }).await?;
+    Ok(session.run().await?)
+}
+
+async fn locate(source: String, branch: Option<String>, timeout: Duration) -> Result<Source, Failure> {
+    if Path::new(&source).is_dir() {
+        return match branch {
+            None => Ok(Source::Folder(source.into())),
+            Some(_) => Err("--branch needs a Git URL: a folder is synced as it is".into()),
+        };
+    }
+    if !source.contains("://") {
+        return Err(format!("{source} is neither a folder nor an HTTP(S) URL").into());
+    }
+    let remote = Remote::parse(&source)?.authenticated(&BTreeMap::new())?;
+    let branch = match branch {
+        Some(branch) => branch,
+        None => tokio::time::timeout(timeout, Git::new(Limits::default()).default_branch(remote))
+            .await
+            .unwrap_or(Err(git::Error::Timeout(timeout)))
+            .map_err(|error| format!("cannot find the default branch: {error}"))?,
+    };
+    Ok(Source::Git { url: source, branch })
+}
