@@ -1,5 +1,6 @@
 //! The command line: a file per subcommand.
 
+mod build;
 mod crds;
 mod run;
 mod sandbox;
@@ -24,6 +25,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Sync a folder or a Git URL into a throwaway API server
     Sandbox(sandbox::Args),
+    /// Print the objects of a kustomization, as `kustomize build` does
+    Build(build::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
 }
@@ -35,6 +38,7 @@ pub fn main() -> ExitCode {
     let outcome = match CommandLine::parse_from(with_default_command(std::env::args_os().collect())).command {
         Command::Run(args) => run::run(*args),
         Command::Sandbox(args) => sandbox::run(args),
+        Command::Build(args) => build::run(args),
         Command::Crds(args) => crds::run(args),
     };
     match outcome {

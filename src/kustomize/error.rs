@@ -4,6 +4,8 @@ use std::fmt;
 
 use crate::manifest::yaml;
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// Prints on one line, from the top kustomization down to the cause.
 #[derive(Debug, thiserror::Error)]
 pub struct Error(Box<Details>);
@@ -43,5 +45,34 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.places.iter().rev().try_for_each(|place| write!(f, "{place}: "))?;
         self.0.cause.fmt(f)
+    }
+}
+
+impl From<yaml::Error> for Error {
+    fn from(error: yaml::Error) -> Self {
+        Cause::Yaml(error).into()
+    }
+}
+
+pub fn invalid(problem: impl Into<String>) -> Error {
+    Cause::Invalid(problem.into()).into()
+}
+
+pub fn unsupported(feature: impl Into<String>) -> Error {
+    Cause::Unsupported(feature.into()).into()
+}
+
+pub trait Locate<T> {
+    /// Says where a failure happened, in front of what is already said.
+    fn at<P: fmt::Display>(self, place: impl FnOnce() -> P) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Locate<T> for Result<T, E> {
+    fn at<P: fmt::Display>(self, place: impl FnOnce() -> P) -> Result<T> {
+        self.map_err(|error| {
+            let mut error: Error = error.into();
+            error.0.places.push(place().to_string());
+            error
+        })
     }
 }

@@ -2,13 +2,43 @@
 //!
 //! The engine touches only the [`FileTree`] it is handed: no disk, network, clock or runtime.
 
+mod accumulate;
+mod budget;
+mod cache;
+mod config;
+mod crds;
+mod decode;
+mod documents;
+mod edit;
 mod error;
+mod fields;
+mod files;
+mod finish;
+mod generate;
+mod go_json;
+mod id;
+mod label_selector;
+mod layer;
+mod object;
+mod object_set;
+mod origin;
+mod path;
+mod pattern;
+mod plugins;
+mod schema;
+mod selector;
+mod spec;
+mod tables;
+mod transform;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use cache::ParseCache;
+use error::Locate;
 pub use error::{Cause, Error};
+pub use files::HostTree;
 
 use crate::manifest::{FileTree, yaml};
 
@@ -90,9 +120,10 @@ pub enum Order {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     pub yaml: yaml::Limits,
-    /// Bytes of files that one build may read. A file counts each time it is used.
+    /// Bytes of files that one build may read, counting a file each time it is used. Patches and
+    /// other edits may add as many bytes again.
     pub bytes_read: u64,
-    /// Objects that one build may load or generate.
+    /// Objects that one build may load or generate. It may visit as many kustomizations.
     pub objects: usize,
 }
 
@@ -102,38 +133,55 @@ impl Default for Limits {
     }
 }
 
-/// Parsed resource files by content hash. A hit still asks the tree for that hash.
-#[derive(Debug)]
-pub struct ParseCache {}
-
-impl ParseCache {
-    /// Keeps the most recently used files whose text adds up to `capacity` bytes.
-    pub fn new(_capacity: usize) -> Self {
-        Self {}
-    }
-}
-
 /// One object of a build's result.
 #[derive(Clone, Debug)]
-pub struct Resource {
-    node: yaml::Node,
-}
+pub struct Resource(object::Object);
 
 impl Resource {
     /// Fails for what JSON cannot hold, such as a repeated key.
     pub fn to_value(&self) -> Result<Value, Error> {
-        Ok(self.node.to_printed_value().map_err(Cause::from)?)
+        self.0.node().to_printed_value().at(|| &self.0)
     }
 
     /// As kustomize prints it, with a final newline and no `---`. Fails when `to_value` does.
     pub fn to_yaml(&self) -> Result<String, Error> {
-        let mut text = String::new();
-        self.node.write_yaml(&mut text).map_err(Cause::from)?;
-        Ok(text)
+        print(std::slice::from_ref(self))
     }
 }
 
 /// Builds the kustomization in `dir`, a path of `tree`. A path that leaves the tree is an error.
-pub fn build(_tree: &dyn FileTree, _dir: &str, _options: &Options) -> Result<Vec<Resource>, Error> {
-    Err(Cause::Unsupported("building a kustomization".into()).into())
+pub fn build(tree: &dyn FileTree, dir: &str, options: &Options) -> Result<Vec<Resource>, Error> {
+    finish::build(files::Files::new(tree, None), dir, options)
+}
+
+/// Like [`build`], but absolute paths and symbolic links work as they do for the `kustomize` command.
+pub fn build_on_host(tree: &dyn HostTree, dir: &str, options: &Options) -> Result<Vec<Resource>, Error> {
+    finish::build(files::Files::new(tree, Some(tree)), dir, options)
+}
+
+/// What `kustomize build` prints.
+pub fn print(resources: &[Resource]) -> Result<String, Error> {
+    let mut text = String::new();
+    for (index, Resource(object)) in resources.iter().enumerate() {
+        if index > 0 {
+            text.push_str("---\n");
+        }
+        object.node().write_yaml(&mut text).at(|| object)?;
+    }
+    Ok(text)
+}
+
+/// The name of each resource's file under `kustomize build -o DIRECTORY`.
+pub fn file_names(resources: &[Resource]) -> Vec<String> {
+    let ids = || resources.iter().map(|resource| resource.0.id());
+    let mut namespaces = ids().filter(|id| !id.cluster_scoped).map(id::Id::effective_namespace);
+    let first = namespaces.next();
+    let several = namespaces.any(|namespace| Some(namespace) != first);
+    let name = |id: &id::Id| {
+        let namespace = if several && !id.cluster_scoped { id.effective_namespace() } else { "" };
+        let parts = [namespace, &id.gvk.group, &id.gvk.version, &id.gvk.kind, &id.name];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_").to_lowercase()
+            + ".yaml"
+    };
+    ids().map(name).collect()
 }

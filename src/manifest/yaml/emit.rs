@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 use super::resolve::{self, Resolved};
+use super::style::{self, is_break, is_printable};
 use super::{Dialect, Error, Map, Node, Scalar, Seq, Style, json, key_order};
 
 const FOLD_AFTER_COLUMN: usize = 80;
@@ -17,6 +18,12 @@ impl Node {
         emitter.new_line(0);
         Ok(())
     }
+}
+
+/// Appends `text` in `style` without folding. `indent` is that of a literal's lines.
+pub(super) fn write_unfolded(out: &mut String, text: &str, style: Style, indent: usize) {
+    let mut emitter = Emitter { line_start: 0, out };
+    emitter.styled(text, style, (style == Style::Literal).then_some(indent));
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,9 +111,13 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    /// Text with no `indent` stays on one line.
     fn string(&mut self, text: &str, indent: Option<usize>) {
-        match (style_of(text), indent) {
+        self.styled(text, style::of(text), indent);
+    }
+
+    /// Text with no `indent` stays on one line.
+    fn styled(&mut self, text: &str, style: Style, indent: Option<usize>) {
+        match (style, indent) {
             (Style::Plain, _) => self.folded(text, indent),
             (Style::SingleQuoted, _) => {
                 self.out.push('\'');
@@ -244,92 +255,4 @@ fn write_escape(out: &mut String, c: char) {
         _ => return out.push_str(&format!("\\U{:08X}", u32::from(c))),
     };
     out.extend(['\\', letter]);
-}
-
-pub(super) fn is_printable(c: char) -> bool {
-    matches!(c, '\n' | ' '..='~' | '\u{a0}'..='\u{fffd}') && c != '\u{feff}'
-}
-
-fn is_break(c: char) -> bool {
-    matches!(c, '\n' | '\u{2028}' | '\u{2029}')
-}
-
-/// What in a string rules out a style.
-#[derive(Default)]
-struct Hazards {
-    unprintable: bool,
-    newline: bool,
-    any_break: bool,
-    space_then_break: bool,
-    break_then_space: bool,
-    /// `: ` or ` #`.
-    indicator: bool,
-}
-
-impl Hazards {
-    fn of(text: &str) -> Self {
-        let mut found = Self::default();
-        let bytes = text.as_bytes();
-        for (at, &byte) in bytes.iter().enumerate() {
-            match byte {
-                b':' => found.indicator |= matches!(bytes.get(at + 1), None | Some(b' ')),
-                b'#' => found.indicator |= at > 0 && bytes[at - 1] == b' ',
-                b' '..=b'~' | 0x80..0xc0 => {}
-                _ => found.note_unusual(text, at),
-            }
-        }
-        found
-    }
-
-    fn note_unusual(&mut self, text: &str, at: usize) {
-        let mut rest = text[at..].chars();
-        let Some(c) = rest.next() else { return };
-        self.unprintable |= !is_printable(c);
-        if is_break(c) {
-            self.any_break = true;
-            self.newline |= c == '\n';
-            self.space_then_break |= text[..at].ends_with(' ');
-            self.break_then_space |= rest.next() == Some(' ');
-        }
-    }
-}
-
-pub(super) fn style_of(text: &str) -> Style {
-    let hazards = Hazards::of(text);
-    if hazards.unprintable || hazards.space_then_break {
-        Style::DoubleQuoted
-    } else if hazards.newline {
-        if text.ends_with(' ') { Style::DoubleQuoted } else { Style::Literal }
-    } else if hazards.break_then_space || !resolve::is_string_in_yaml_11(text) || is_base_60(text) {
-        Style::DoubleQuoted
-    } else if hazards.indicator || hazards.any_break || text.ends_with(' ') || starts_like_syntax(text) {
-        Style::SingleQuoted
-    } else {
-        Style::Plain
-    }
-}
-
-fn starts_like_syntax(text: &str) -> bool {
-    match text.as_bytes() {
-        [b'-' | b'?'] | [b'-' | b'?', b' ', ..] | [b'-', b'-', b'-', ..] | [b'.', b'.', b'.', ..] => true,
-        [first, ..] => !first.is_ascii_alphanumeric() && b" #,[]{}&*!|>'\"%@`".contains(first),
-        [] => false,
-    }
-}
-
-/// Like `1:30` or `-190:20:30.15`, which are numbers in YAML 1.1.
-fn is_base_60(text: &str) -> bool {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    if !unsigned.starts_with(|c: char| c.is_ascii_digit()) {
-        return false;
-    }
-    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_');
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    whole.split_once(':').is_some_and(|(first, rest)| {
-        is_digits(first)
-            && is_digits(fraction)
-            && rest
-                .split(':')
-                .all(|part| matches!(part.as_bytes(), [b'0'..=b'9'] | [b'0'..=b'5', b'0'..=b'9']))
-    })
 }

@@ -46,7 +46,7 @@ impl Node {
 }
 
 fn string(text: &str) -> Scalar {
-    let style = super::emit::style_of(text);
+    let style = super::style::of(text);
     Scalar { style, ..Scalar::new(text, Tag::Str) }
 }
 

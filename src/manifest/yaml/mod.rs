@@ -1,5 +1,6 @@
 //! YAML in and out, as kustomize reads and prints it.
 
+mod as_written;
 mod emit;
 mod events;
 mod json;
@@ -7,6 +8,7 @@ mod key_order;
 mod node;
 mod parse;
 mod resolve;
+mod style;
 mod timestamp;
 
 use serde_json::Value;

@@ -23,6 +23,8 @@ pub struct Scalar {
     pub style: Style,
     /// Whether the source spelled the tag out, as in `!!str 1`.
     pub tag_is_written: bool,
+    /// Unless it is 0, the scalars of a tree that have this number stand for one value.
+    pub link: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +66,7 @@ pub struct Seq {
 
 impl Scalar {
     pub fn new(text: impl Into<Text>, tag: Tag) -> Self {
-        Self { text: text.into(), tag, style: Style::Plain, tag_is_written: false }
+        Self { text: text.into(), tag, style: Style::Plain, tag_is_written: false, link: 0 }
     }
 
     /// As if `text` had been read without quotes.
@@ -189,6 +191,20 @@ impl Node {
             Self::Seq(seq) => seq.items(),
             _ => &[],
         }
+    }
+
+    /// The values of a map or the items of a list.
+    pub fn children(&self) -> impl Iterator<Item = &Node> {
+        self.entries().iter().map(|(_, value)| value).chain(self.items())
+    }
+
+    pub fn children_mut(&mut self) -> impl Iterator<Item = &mut Node> {
+        let (entries, items): (&mut [_], &mut [_]) = match self {
+            Self::Scalar(_) => (&mut [], &mut []),
+            Self::Map(map) => (map.entries_mut(), &mut []),
+            Self::Seq(seq) => (&mut [], seq.items_mut()),
+        };
+        entries.iter_mut().map(|(_, value)| value).chain(items)
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {

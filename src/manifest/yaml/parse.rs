@@ -103,7 +103,7 @@ fn scalar(tag: Option<&[u8]>, text: &str, style: Style) -> Scalar {
         b"merge" => Tag::Merge,
         _ => Tag::Other,
     };
-    Scalar { text: text.into(), tag, style, tag_is_written: true }
+    Scalar { text: text.into(), tag, style, tag_is_written: true, link: 0 }
 }
 
 /// A map or list whose end has not been read yet.

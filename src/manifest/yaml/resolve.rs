@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 
-use super::{Dialect, Error, Scalar, Style, Tag, timestamp};
+use super::{Dialect, Error, Scalar, Style, Tag, style, timestamp};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Resolved<'a> {
@@ -184,10 +184,7 @@ fn binary(text: &str) -> Result<Resolved<'static>, Error> {
 /// Go's emitter decides from a folded scalar's first line whether to double all of its line
 /// breaks, so the text that is read back can have more or fewer of them.
 fn refolded(text: &str) -> Cow<'_, str> {
-    let fits_a_block = !text.ends_with(' ')
-        && !text.contains(" \n")
-        && text.chars().all(|c| c == '\t' || super::emit::is_printable(c));
-    if !fits_a_block || !text.contains('\n') {
+    if !style::fits_a_block(text) || !text.contains('\n') {
         return text.into();
     }
     let is_flush = |line: &str| line.starts_with(|c| !matches!(c, ' ' | '\t' | '\n'));

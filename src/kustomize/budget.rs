@@ -1,0 +1,70 @@
+//! What one build has used of its limits.
+
+use std::cell::Cell;
+
+use super::Limits;
+use super::error::{Cause, Result};
+use crate::manifest::yaml::Node;
+
+pub struct Budget {
+    pub limits: Limits,
+    read: Cell<u64>,
+    added: Cell<u64>,
+    objects: Cell<u64>,
+    kustomizations: Cell<u64>,
+}
+
+impl Budget {
+    pub fn new(limits: Limits) -> Self {
+        let (read, added, objects, kustomizations) = Default::default();
+        Self { limits, read, added, objects, kustomizations }
+    }
+
+    pub fn read(&self, bytes: usize) -> Result<()> {
+        spend(&self.read, bytes, self.limits.bytes_read, "bytes read")
+    }
+
+    /// Edits can multiply their input, or double it at each step.
+    pub fn add(&self, bytes: usize) -> Result<()> {
+        spend(&self.added, bytes, self.limits.bytes_read, "bytes added by edits")
+    }
+
+    /// For a copy of `node` that is put `depth` levels down.
+    pub fn add_node(&self, node: &Node, depth: usize) -> Result<()> {
+        let (size, height) = measure(node);
+        self.nest(depth + height, "levels of nesting")?;
+        self.add(size)
+    }
+
+    pub fn load_objects(&self, count: usize) -> Result<()> {
+        spend(&self.objects, count, self.limits.objects as u64, "objects")
+    }
+
+    pub fn visit_kustomization(&self, depth: usize) -> Result<()> {
+        self.nest(depth, "nested kustomizations")?;
+        spend(&self.kustomizations, 1, self.limits.objects as u64, "kustomizations")
+    }
+
+    pub fn nest(&self, depth: usize, what: &'static str) -> Result<()> {
+        spend(&Cell::new(0), depth, self.limits.yaml.nesting as u64, what)
+    }
+}
+
+fn spend(used: &Cell<u64>, amount: usize, limit: u64, what: &'static str) -> Result<()> {
+    used.set(used.get().saturating_add(amount as u64));
+    if used.get() > limit { Err(Cause::Limit { limit, what }.into()) } else { Ok(()) }
+}
+
+/// Rough size in bytes, and levels of nesting.
+fn measure(node: &Node) -> (usize, usize) {
+    if let Node::Scalar(scalar) = node {
+        return (scalar.text.len() + 1, 0);
+    }
+    let (mut size, mut height) = (node.entries().iter().map(|(key, _)| key.text.len()).sum::<usize>(), 0);
+    for child in node.children() {
+        let (child_size, child_height) = measure(child);
+        size += child_size;
+        height = height.max(child_height);
+    }
+    (size + size_of::<Node>(), height + 1)
+}

@@ -1,0 +1,301 @@
+//! An object under construction.
+//!
+//! Its history lives in annotations, as in kustomize, because patches can see and erase it there.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+use super::edit::{self, field_text};
+use super::error::{Locate, Result, invalid};
+use super::id::{Gvk, Id};
+use crate::manifest::yaml::{Node, Scalar, Text};
+
+pub const INTERNAL: &str = "internal.config.kubernetes.io/";
+pub const PREVIOUS_NAMES: &str = "internal.config.kubernetes.io/previousNames";
+pub const PREVIOUS_NAMESPACES: &str = "internal.config.kubernetes.io/previousNamespaces";
+pub const PREVIOUS_KINDS: &str = "internal.config.kubernetes.io/previousKinds";
+pub const PREFIXES: &str = "internal.config.kubernetes.io/prefixes";
+pub const SUFFIXES: &str = "internal.config.kubernetes.io/suffixes";
+pub const NEEDS_HASH: &str = "internal.config.kubernetes.io/needsHashSuffix";
+pub const BEHAVIOR: &str = "internal.config.kubernetes.io/generatorBehavior";
+pub const ALLOW_NAME_CHANGE: &str = "internal.config.kubernetes.io/allowNameChange";
+pub const ALLOW_KIND_CHANGE: &str = "internal.config.kubernetes.io/allowKindChange";
+pub const FROM_HELM: &str = "internal.config.kubernetes.io/helm-generated";
+pub const ENABLED: &str = "enabled";
+pub const LEGACY_INTERNAL: [&str; 3] =
+    ["config.kubernetes.io/path", "config.kubernetes.io/index", "config.k8s.io/id"];
+
+/// Whether kustomize removes the annotation at the end of a build.
+pub fn is_build_annotation(key: &str) -> bool {
+    const OWN: [&str; 10] = [
+        PREVIOUS_NAMES,
+        PREVIOUS_NAMESPACES,
+        PREVIOUS_KINDS,
+        PREFIXES,
+        SUFFIXES,
+        NEEDS_HASH,
+        BEHAVIOR,
+        ALLOW_NAME_CHANGE,
+        ALLOW_KIND_CHANGE,
+        FROM_HELM,
+    ];
+    const OTHER: [&str; 6] =
+        ["refBy", "path", "index", "seqindent", "id", "annotations-migration-resource-id"];
+    match key.strip_prefix(INTERNAL) {
+        Some(rest) => OWN.contains(&key) || OTHER.contains(&rest),
+        None => LEGACY_INTERNAL.contains(&key),
+    }
+}
+
+pub type StringMap = BTreeMap<Text, Text>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub file: Text,
+    /// 0 when the object was not read from `file` itself.
+    pub line: usize,
+    pub has_schema_comment: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    node: Node,
+    id: Id,
+    /// Oldest first.
+    previous: Vec<Id>,
+    pub source: Source,
+    /// The vars that read from this object.
+    pub vars: Vec<Text>,
+    /// The kinds that the build's own schema declares cluster-scoped.
+    pub custom_cluster_kinds: Option<Arc<HashSet<Gvk>>>,
+    /// The value of each link, by its number less one.
+    links: Vec<Scalar>,
+}
+
+impl Object {
+    pub fn new(node: Node, source: Source, custom_cluster_kinds: Option<Arc<HashSet<Gvk>>>) -> Result<Self> {
+        let (id, previous, vars, links) = Default::default();
+        let mut object = Self { node, id, previous, source, vars, custom_cluster_kinds, links };
+        object.edit(|_| Ok(()))?;
+        Ok(object)
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Call only inside [`Self::edit`].
+    pub fn node_mut(&mut self) -> &mut Node {
+        &mut self.node
+    }
+
+    /// Ids follow once `change` is done. A failure names the object.
+    pub fn edit(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        change(self).and_then(|()| self.read_ids()).at(|| &*self)
+    }
+
+    pub fn id(&self) -> &Id {
+        &self.id
+    }
+
+    pub fn original_id(&self) -> &Id {
+        self.previous.first().unwrap_or(&self.id)
+    }
+
+    pub fn previous_ids(&self) -> &[Id] {
+        &self.previous
+    }
+
+    pub fn all_ids(&self) -> impl Iterator<Item = &Id> {
+        self.previous.iter().chain([&self.id])
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.node.is_empty()
+    }
+
+    pub fn read_ids(&mut self) -> Result<()> {
+        let gvk = Gvk::from_api_version(field_text(&self.node, "apiVersion"), field_text(&self.node, "kind"));
+        let cluster_scoped = gvk.is_builtin_cluster_scoped()
+            || self.custom_cluster_kinds.as_ref().is_some_and(|kinds| kinds.contains(&gvk));
+        let text = |key| self.metadata(key).map_or("", edit::value_text).into();
+        self.id = Id { name: text("name"), namespace: text("namespace"), gvk, cluster_scoped };
+        let mut previous = std::mem::take(&mut self.previous);
+        previous.clear();
+        if let Some(names) = self.annotation(PREVIOUS_NAMES) {
+            let list = |key| self.annotation(key).unwrap_or_default().split(',');
+            let (mut namespaces, mut kinds) = (list(PREVIOUS_NAMESPACES), list(PREVIOUS_KINDS));
+            for name in names.split(',') {
+                let (Some(namespace), Some(kind)) = (namespaces.next(), kinds.next()) else {
+                    return Err(invalid("an object whose name has a comma cannot be renamed or moved"));
+                };
+                let gvk = Gvk { kind: kind.into(), ..self.id.gvk.clone() };
+                previous.push(Id {
+                    gvk,
+                    namespace: namespace.into(),
+                    name: name.into(),
+                    cluster_scoped: false,
+                });
+            }
+        }
+        self.previous = previous;
+        Ok(())
+    }
+
+    pub fn metadata(&self, key: &str) -> Option<&Node> {
+        self.node.get("metadata")?.get(key)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        Some(self.metadata("annotations")?.get(key)?.text())
+    }
+
+    pub fn is_enabled(&self, annotation: &str) -> bool {
+        self.annotation(annotation) == Some(ENABLED)
+    }
+
+    /// `labels` or `annotations`, with each value as it was written: null is the text `null`.
+    pub fn string_map(&self, field: &str) -> StringMap {
+        let text = |value: &Node| {
+            if let Node::Scalar(scalar) = value { scalar.text.clone() } else { Text::default() }
+        };
+        let entries = self.metadata(field).map_or(&[][..], Node::entries);
+        entries.iter().map(|(key, value)| (key.text.clone(), text(value))).collect()
+    }
+
+    fn metadata_mut(&mut self) -> Result<&mut Node> {
+        match &mut self.node {
+            Node::Map(map) => Ok(map.get_or_insert_with("metadata", Node::empty_map)),
+            other => Err(edit::expected("a map", other)),
+        }
+    }
+
+    /// An empty map removes the field.
+    pub fn set_string_map(&mut self, field: &str, pairs: &StringMap) -> Result<()> {
+        match self.metadata(field) {
+            None if pairs.is_empty() => return Ok(()),
+            Some(list) if !list.items().is_empty() => return Err(edit::expected("a map", list)).at(|| field),
+            _ => {}
+        }
+        let Some(metadata) = edit::map_mut(self.metadata_mut()?).at(|| "metadata")? else { return Ok(()) };
+        metadata.remove(field);
+        if !pairs.is_empty() {
+            metadata.insert(
+                field,
+                edit::string_map(pairs.iter().map(|(key, text)| (key.as_str(), text.as_str()))),
+            );
+        }
+        Ok(())
+    }
+
+    /// Afterwards every annotation is a string.
+    pub fn update_annotations(&mut self, change: impl FnOnce(&mut StringMap)) -> Result<()> {
+        let mut annotations = self.string_map("annotations");
+        change(&mut annotations);
+        self.set_string_map("annotations", &annotations)
+    }
+
+    pub fn set_annotation(&mut self, key: &str, text: &str) -> Result<()> {
+        let Some(metadata) = edit::map_mut(self.metadata_mut()?).at(|| "metadata")? else { return Ok(()) };
+        let annotations = metadata.get_or_insert_with("annotations", Node::empty_map);
+        if annotations.children().next().is_none() {
+            *annotations = Node::empty_map();
+        }
+        edit::set_field(annotations, key, Node::string(text)).at(|| "metadata.annotations")
+    }
+
+    /// Adds to a comma-separated annotation.
+    pub fn append_annotation(&mut self, key: &str, text: &str) -> Result<()> {
+        match self.annotation(key) {
+            _ if text.is_empty() => Ok(()),
+            Some(old) => self.set_annotation(key, &[old, text].join(",")),
+            None => self.set_annotation(key, text),
+        }
+    }
+
+    /// References to the id that the object had when the edit began will follow it.
+    pub fn remember_id(&mut self) -> Result<()> {
+        let id = self.id.clone();
+        self.append_annotation(PREVIOUS_NAMES, &id.name)?;
+        self.append_annotation(PREVIOUS_NAMESPACES, id.effective_namespace())?;
+        self.append_annotation(PREVIOUS_KINDS, &id.gvk.kind)
+    }
+
+    pub fn set_name(&mut self, name: &str) -> Result<()> {
+        edit::set_field(self.metadata_mut()?, "name", Node::untagged(name))
+    }
+
+    /// The empty string removes the field.
+    pub fn set_namespace(&mut self, namespace: &str) -> Result<()> {
+        if !namespace.is_empty() {
+            return edit::set_field(self.metadata_mut()?, "namespace", Node::untagged(namespace));
+        }
+        if let Some(Node::Map(metadata)) = self.node.get_mut("metadata") {
+            metadata.remove("namespace");
+        }
+        Ok(())
+    }
+
+    /// When kustomize adds a label to several maps of an object, it puts one node in all of them. A
+    /// later edit of `metadata.labels` therefore changes the selector too. A link imitates that.
+    pub fn link(&mut self, value: &Scalar) -> Scalar {
+        let linked = Scalar { link: self.links.len() as u32 + 1, ..value.clone() };
+        self.links.push(linked.clone());
+        linked
+    }
+
+    /// Spreads each edit of a linked scalar to the others of its link.
+    pub fn follow_links(&mut self) {
+        if self.links.is_empty() {
+            return;
+        }
+        let mut changed = Vec::new();
+        find_changed_links(&self.node, &self.links, &mut changed);
+        if changed.is_empty() {
+            return;
+        }
+        for scalar in changed {
+            let index = scalar.link as usize - 1;
+            self.links[index] = scalar;
+        }
+        for_each_scalar(&mut self.node, &mut |scalar| {
+            if let Some(value) = linked(&self.links, scalar) {
+                *scalar = value.clone();
+            }
+        });
+    }
+}
+
+fn linked<'a>(links: &'a [Scalar], scalar: &Scalar) -> Option<&'a Scalar> {
+    links.get((scalar.link as usize).checked_sub(1)?)
+}
+
+fn find_changed_links(node: &Node, links: &[Scalar], changed: &mut Vec<Scalar>) {
+    match node {
+        Node::Scalar(scalar) => {
+            if linked(links, scalar)
+                .is_some_and(|known| (&known.text, known.tag) != (&scalar.text, scalar.tag))
+            {
+                changed.push(scalar.clone());
+            }
+        }
+        _ => node.children().for_each(|child| find_changed_links(child, links, changed)),
+    }
+}
+
+pub fn for_each_scalar(node: &mut Node, visit: &mut impl FnMut(&mut Scalar)) {
+    match node {
+        Node::Scalar(scalar) => visit(scalar),
+        _ => node.children_mut().for_each(|child| for_each_scalar(child, visit)),
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.source {
+            Source { file, line: 0, .. } => write!(f, "{} ({file})", self.id),
+            Source { file, line, .. } => write!(f, "{} ({file}, line {line})", self.id),
+        }
+    }
+}

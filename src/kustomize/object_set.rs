@@ -1,0 +1,244 @@
+//! The objects gathered so far, in order, with indexes so that no lookup scans them all.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash};
+
+use foldhash::fast::RandomState;
+
+use super::error::{Result, invalid};
+use super::id::{Id, or};
+use super::object::Object;
+
+/// A position in an [`ObjectSet`]. Deleting an object does not move the others.
+pub type Slot = usize;
+
+/// Something that every wanted object has, now or in a previous id.
+#[derive(Clone, Copy, Hash)]
+pub enum Clue<'a> {
+    Name(&'a str),
+    /// An empty namespace is `default`.
+    NameInNamespace(&'a str, &'a str),
+    Namespace(&'a str),
+    Kind(&'a str),
+    Label(&'a str, &'a str),
+    Annotation(&'a str, &'a str),
+}
+
+const CLUE_FAMILIES: usize = 6;
+
+impl<'a> Clue<'a> {
+    pub fn for_name(name: Option<&'a str>, namespace: Option<&'a str>) -> Option<Self> {
+        match (name, namespace) {
+            (Some(name), Some(namespace)) => Some(Self::NameInNamespace(name, namespace)),
+            _ => name.map(Self::Name).or(namespace.map(Self::Namespace)),
+        }
+    }
+
+    fn family(self) -> usize {
+        match self {
+            Self::Name(_) => 0,
+            Self::NameInNamespace(..) => 1,
+            Self::Namespace(_) => 2,
+            Self::Kind(_) => 3,
+            Self::Label(..) => 4,
+            Self::Annotation(..) => 5,
+        }
+    }
+}
+
+fn for_each_clue<'a>(object: &'a Object, family: usize, mut visit: impl FnMut(Clue<'a>)) {
+    let (current, original) = (object.id(), object.original_id());
+    let written_namespace = or(&current.namespace, "default");
+    let pairs = |field| object.metadata(field).into_iter().flat_map(|map| map.entries());
+    match family {
+        0 => object.all_ids().for_each(|id| visit(Clue::Name(&id.name))),
+        1 => {
+            object.all_ids().for_each(|id| visit(Clue::NameInNamespace(&id.name, id.effective_namespace())));
+            visit(Clue::NameInNamespace(&original.name, current.effective_namespace()));
+            visit(Clue::NameInNamespace(&current.name, original.effective_namespace()));
+            visit(Clue::NameInNamespace(&current.name, written_namespace));
+        }
+        2 => {
+            object.all_ids().for_each(|id| visit(Clue::Namespace(id.effective_namespace())));
+            visit(Clue::Namespace(written_namespace));
+        }
+        3 => object.all_ids().for_each(|id| visit(Clue::Kind(&id.gvk.kind))),
+        4 => pairs("labels").for_each(|(key, value)| visit(Clue::Label(&key.text, value.text()))),
+        _ => pairs("annotations").for_each(|(key, value)| visit(Clue::Annotation(&key.text, value.text()))),
+    }
+}
+
+/// Slots in order, by the hash of a key. Entries are never removed, so callers check what they find.
+#[derive(Clone, Default)]
+struct Index(HashMap<u64, Vec<Slot>, RandomState>);
+
+impl Index {
+    fn add(&mut self, key: impl Hash, slot: Slot) {
+        let hash = self.0.hasher().hash_one(key);
+        let slots = self.0.entry(hash).or_default();
+        if let Err(position) = slots.binary_search(&slot) {
+            slots.insert(position, slot);
+        }
+    }
+
+    fn get(&self, key: impl Hash) -> &[Slot] {
+        self.0.get(&self.0.hasher().hash_one(key)).map_or(&[], Vec::as_slice)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct ObjectSet {
+    objects: Vec<Object>,
+    /// Each is built when it is first needed.
+    by_clue: [OnceCell<Index>; CLUE_FAMILIES],
+    by_current_id: OnceCell<Index>,
+    /// Objects whose id may equal another's.
+    unchecked: Vec<Slot>,
+    edited: Vec<Slot>,
+}
+
+fn identity(id: &Id) -> impl Hash {
+    (&id.name, id.effective_namespace(), &id.gvk)
+}
+
+impl ObjectSet {
+    pub fn get(&self, slot: Slot) -> &Object {
+        &self.objects[slot]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Slot, &Object)> {
+        self.objects.iter().enumerate().filter(|(_, object)| !object.is_deleted())
+    }
+
+    pub fn into_objects(mut self) -> Vec<Object> {
+        self.objects.retain(|object| !object.is_deleted());
+        self.objects
+    }
+
+    /// Fails if the id is taken.
+    pub fn push(&mut self, object: Object) -> Result<()> {
+        self.objects.push(object);
+        self.index(self.objects.len() - 1);
+        self.check_unique_at(self.objects.len() - 1)
+    }
+
+    pub fn append(&mut self, other: Self) -> Result<()> {
+        if self.objects.is_empty() {
+            *self = other;
+            return self.check_unique();
+        }
+        other.into_objects().into_iter().try_for_each(|object| self.push(object))
+    }
+
+    pub fn edit(&mut self, slot: Slot, change: impl FnOnce(&mut Object) -> Result<()>) -> Result<()> {
+        let object = &mut self.objects[slot];
+        let before = object.id().clone();
+        object.edit(change)?;
+        if *object.id() != before {
+            self.unchecked.push(slot);
+        }
+        self.edited.push(slot);
+        self.index(slot);
+        Ok(())
+    }
+
+    pub fn edit_all(&mut self, mut change: impl FnMut(&mut Object) -> Result<()>) -> Result<()> {
+        (self.by_clue, self.by_current_id) = Default::default();
+        self.edited.clear();
+        for slot in 0..self.objects.len() {
+            if !self.objects[slot].is_deleted() {
+                self.edit(slot, &mut change)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The objects edited since the last call.
+    pub fn take_edited(&mut self) -> Vec<Slot> {
+        let mut slots = std::mem::take(&mut self.edited);
+        slots.retain(|&slot| !self.objects[slot].is_deleted());
+        slots
+    }
+
+    fn index(&mut self, slot: Slot) {
+        let object = &self.objects[slot];
+        for (family, index) in self.by_clue.iter_mut().enumerate() {
+            if let Some(index) = index.get_mut() {
+                for_each_clue(object, family, |clue| index.add(clue, slot));
+            }
+        }
+        if let Some(index) = self.by_current_id.get_mut() {
+            index.add(identity(object.id()), slot);
+        }
+    }
+
+    /// Edits may leave two objects with one id for a while; this is where that becomes an error.
+    pub fn check_unique(&mut self) -> Result<()> {
+        std::mem::take(&mut self.unchecked).into_iter().try_for_each(|slot| self.check_unique_at(slot))
+    }
+
+    fn check_unique_at(&self, slot: Slot) -> Result<()> {
+        let index = self.by_current_id.get_or_init(|| {
+            let mut index = Index::default();
+            self.iter().for_each(|(slot, object)| index.add(identity(object.id()), slot));
+            index
+        });
+        let object = &self.objects[slot];
+        let others = index.get(identity(object.id())).iter().filter(|&&other| other != slot);
+        match others.map(|&other| &self.objects[other]).find(|other| other.id().is_same_as(object.id())) {
+            Some(other) if !object.is_deleted() => {
+                Err(invalid(format!("{object} has the same id as {other}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn with_clue(&self, clue: Clue<'_>) -> &[Slot] {
+        let index = self.by_clue[clue.family()].get_or_init(|| {
+            let mut index = Index::default();
+            for (slot, object) in self.iter() {
+                for_each_clue(object, clue.family(), |clue| index.add(clue, slot));
+            }
+            index
+        });
+        index.get(clue)
+    }
+
+    /// The wanted objects, in order. List the sharpest clue first.
+    pub fn find(&self, clues: &[Clue<'_>], mut is_wanted: impl FnMut(&Object) -> bool) -> Vec<Slot> {
+        const FEW: usize = 16;
+        let mut fewest: Option<&[Slot]> = None;
+        for &clue in clues {
+            if fewest.map_or(self.objects.len(), <[Slot]>::len) <= FEW {
+                break;
+            }
+            let slots = self.with_clue(clue);
+            fewest = fewest.filter(|fewest| fewest.len() < slots.len()).or(Some(slots));
+        }
+        let keep = |&slot: &Slot| !self.objects[slot].is_deleted() && is_wanted(&self.objects[slot]);
+        match fewest {
+            Some(slots) => slots.iter().copied().filter(keep).collect(),
+            None => (0..self.objects.len()).filter(keep).collect(),
+        }
+    }
+
+    /// The objects that have or had this id.
+    pub fn find_by_any_id(&self, id: &Id) -> Vec<Slot> {
+        let clue = Clue::NameInNamespace(&id.name, id.effective_namespace());
+        self.find(&[clue], |object| object.all_ids().any(|own| own.is_same_as(id)))
+    }
+
+    /// `None` for no slots, and an error that lists them for several.
+    pub fn at_most_one(&self, slots: &[Slot]) -> Result<Option<Slot>> {
+        match *slots {
+            [] => Ok(None),
+            [slot] => Ok(Some(slot)),
+            [first, second, ..] => Err(invalid(format!(
+                "several objects match, such as {} and {}",
+                self.get(first),
+                self.get(second)
+            ))),
+        }
+    }
+}
