@@ -80,9 +80,13 @@ impl<T: View> Followed<T> {
         }
     }
 
+    /// The object as the server last gave it to this follower.
+    pub fn answered(&self) -> Option<&Arc<T>> {
+        self.answer.as_ref()?.object.as_ref()
+    }
+
     /// Records what the server answered to a request of our own.
-    pub fn saw(&mut self, object: Option<T>) -> Option<Arc<T>> {
-        let object = object.map(Arc::new);
+    pub fn saw(&mut self, object: Option<Arc<T>>) -> Option<Arc<T>> {
         self.answered_version
             .store(object.as_ref().and_then(|o| o.version()).unwrap_or(0), Ordering::Relaxed);
         let lists_completed = self.watch().lists_completed();
@@ -99,7 +103,7 @@ impl<T: View> Followed<T> {
         let recent = self.answer.as_ref().filter(|answer| answer.at.elapsed() < ANSWER_LIFETIME);
         match (self.cached(), recent.map(|answer| answer.object.clone())) {
             (Cached::Present(object), _) => Ok(Some(object)),
-            (Cached::Missing(_), _) if self.sees_every_object() && !self.was_answered_present() => Ok(None),
+            (Cached::Missing(_), _) if self.sees_every_object() && self.answered().is_none() => Ok(None),
             (Cached::Missing(_), Some(None)) => Ok(None),
             (Cached::Unknown, Some(object)) => Ok(object),
             _ => self.fetch(client).await,
@@ -109,26 +113,26 @@ impl<T: View> Followed<T> {
     pub async fn fetch(&mut self, client: &Client) -> Result<Option<Arc<T>>, Error> {
         let json = client.get(self.kind(), &self.key).await?;
         let object = json.map(|json| T::of(self.kind(), json)).transpose()?;
-        Ok(self.saw(object))
+        Ok(self.saw(object.map(Arc::new)))
     }
 
     fn sees_every_object(&self) -> bool {
         !matches!(self.watch().scope(), Scope::Labelled(_))
     }
-
-    fn was_answered_present(&self) -> bool {
-        self.answer.as_ref().is_some_and(|answer| answer.object.is_some())
-    }
 }
 
 fn reconcile_views<T: View>(shown: Shown<T>, lists_completed: u64, answer: Option<&Answer<T>>) -> Cached<T> {
     let answered = answer.and_then(|answer| answer.object.as_ref());
-    let is_behind = |shown: &T| {
-        answered.is_some_and(|answered| shown.version().zip(answered.version()).is_none_or(|(s, a)| s < a))
+    let is_at_least = |shown: &T, ahead: u64| {
+        answered.is_none_or(|answered| {
+            shown.version().zip(answered.version()).is_some_and(|(s, a)| s >= a.saturating_add(ahead))
+        })
     };
     match shown {
         Shown::Down => Cached::Unknown,
-        Shown::Present(object) | Shown::Deleted(object) if is_behind(&object) => Cached::Unknown,
+        Shown::Present(object) if !is_at_least(&object, 0) => Cached::Unknown,
+        // A deletion has a version of its own. One that we were answered with only lost the label.
+        Shown::Deleted(last) if !is_at_least(&last, 1) => Cached::Unknown,
         Shown::Present(object) => Cached::Present(object),
         Shown::Deleted(last) => Cached::Missing(Some(last)),
         // The list is older than our answer: the event that shows the object is still to come.
@@ -168,7 +172,7 @@ mod tests {
         for (shown, lists_completed, want) in [
             (Shown::Present(at(4)), 1, Cached::Unknown),
             (Shown::Present(at(5)), 1, Cached::Present(at(5))),
-            (Shown::Deleted(at(4)), 1, Cached::Unknown),
+            (Shown::Deleted(at(5)), 1, Cached::Unknown),
             (Shown::Deleted(at(6)), 1, Cached::Missing(Some(at(6)))),
             (Shown::Unlisted(None), 1, Cached::Unknown),
             (Shown::Unlisted(None), 2, Cached::Missing(None)),

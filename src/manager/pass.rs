@@ -145,7 +145,7 @@ impl Handle {
         match self.client.patch(kind, key, self.settings.field_manager, patch(&body)).await {
             Ok(json) => {
                 let written = Whole::of(kind, json)?;
-                self.latest = self.followed.saw(Some(written));
+                self.latest = self.followed.saw(Some(Arc::new(written)));
                 Ok(true)
             }
             Err(error) if error.is_conflict() || error.is_absent(&key.name) => Ok(false),

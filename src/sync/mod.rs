@@ -1,1 +1,80 @@
-//! Plan, apply, prune, destroy.
+//! Plan, apply, prune and wait for one owner's objects. Knows no CRD of ours: what marks an owner
+//! and where its inventory is stored are arguments.
+
+mod apply;
+mod change;
+mod check;
+mod cleanup;
+mod drift;
+mod health;
+mod inventory;
+mod ledger;
+mod order;
+mod owner;
+mod prune;
+mod recreate;
+mod repair;
+mod write;
+
+use futures::StreamExt;
+
+pub use apply::{Applied, Journal, Stop};
+pub use change::{Action, Change, Failure};
+pub use drift::Drift;
+pub use health::{Health, Unhealthy};
+pub use inventory::Inventory;
+pub use ledger::{Ledger, Thoroughness};
+pub use owner::{Dialect, Owner, Switches};
+pub use prune::{Held, HoldReason, PruneRules, Pruned};
+
+use crate::cluster::Cluster;
+
+/// Where, as whom and how one owner's objects are synced.
+pub struct Target<'a> {
+    pub cluster: Cluster,
+    pub owner: Owner,
+    /// Whether to recreate objects whose immutable fields change.
+    pub force: bool,
+    /// The longest that back-off may delay a repair.
+    pub longest_repair_delay: std::time::Duration,
+    pub options: &'a Options,
+}
+
+/// What is the same for every owner.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Requests in flight for one owner.
+    pub concurrency: usize,
+    /// Where the controller itself runs.
+    pub own_namespace: Option<String>,
+    /// Groups and kinds that get a stage of their own, before the last.
+    pub early_kinds: Vec<(String, String)>,
+    /// Prefixes of further field managers whose fields are taken over.
+    pub overridden_managers: Vec<String>,
+}
+
+impl Target<'_> {
+    /// Runs a bounded number of tasks at a time. The results keep the order of the items.
+    fn concurrently<T: Send, F: Future<Output: Send> + Send>(
+        &self,
+        items: Vec<T>,
+        mut task: impl FnMut(T) -> F + Send,
+    ) -> impl Future<Output = Vec<F::Output>> + Send {
+        let limit = self.options.concurrency.max(1);
+        async move {
+            let (mut running, mut results) = (futures::stream::FuturesUnordered::new(), Vec::new());
+            for (index, item) in items.into_iter().enumerate() {
+                if running.len() == limit {
+                    results.extend(running.next().await);
+                }
+                let task = task(item);
+                running.push(async move { (index, task.await) });
+            }
+            while let Some(result) = running.next().await {
+                results.push(result);
+            }
+            results.sort_by_key(|(index, _)| *index);
+            results.into_iter().map(|(_, result)| result).collect()
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! What an owner remembers of its objects between runs. It only saves requests: losing it costs one
+//! dry-run of each object.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::time::Instant;
+
+use super::order::{Stage, rank};
+use super::repair::Standing;
+use super::{Failure, Inventory, Target};
+use crate::cluster::{Error, Followed, Key, Kind, Scope, Summary};
+use crate::manifest::{Object, ObjectId};
+
+pub struct Ledger {
+    /// In the order of applying.
+    pub(super) items: Vec<Item>,
+    /// Objects that are checked for health but not applied.
+    pub(super) awaited: HashMap<ObjectId, Followed<Summary>>,
+    /// By inventory id: objects that were told to go, and have not yet.
+    pub(super) leaving: HashMap<String, Followed<Summary>>,
+    /// Since when the run has been waiting for a stage.
+    pub(super) stage_wait: Option<(Stage, Instant)>,
+    /// When health that no watch shows is next asked for.
+    pub(super) next_poll: Option<Instant>,
+    pub(super) signals: Arc<Signals>,
+}
+
+pub(super) struct Item {
+    pub object: Object,
+    pub stage: Stage,
+    /// Absent until the server is known to serve its kind.
+    pub live: Option<Followed<Summary>>,
+    pub standing: Standing,
+}
+
+pub(super) struct Signals {
+    wake: Box<dyn Fn() + Send + Sync>,
+    wants_health: AtomicBool,
+}
+
+/// How much a run on the owner's own schedule asks the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Thoroughness {
+    /// About whatever the watches cannot vouch for, and drift whose repair was put off.
+    Changed,
+    /// About every object, since admission can change unseen.
+    Everything,
+}
+
+impl Ledger {
+    /// `wake` is called when an object changes in a way that calls for another run.
+    pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
+        let signals = Arc::new(Signals { wake: Box::new(wake), wants_health: AtomicBool::new(false) });
+        let (items, awaited, leaving) = Default::default();
+        Self { items, awaited, leaving, stage_wait: None, next_poll: None, signals }
+    }
+
+    /// Takes a new build. Objects that are as before keep what is known of them.
+    pub fn set_desired(&mut self, objects: &[Object], target: &Target<'_>) {
+        let mut known: HashMap<_, _> =
+            self.items.drain(..).map(|item| (item.object.id.clone(), item)).collect();
+        self.items.reserve_exact(objects.len());
+        for object in objects {
+            let known = known.remove(&object.id).filter(|item| item.object.version == object.version);
+            let (live, standing) = match known {
+                Some(item) if item.object.hash == object.hash => (item.live, item.standing),
+                Some(item) => (item.live, Standing::default()),
+                None => (None, Standing::default()),
+            };
+            let stage = Stage::of(&object.id, &target.options.early_kinds);
+            self.items.push(Item { object: object.clone(), stage, live, standing });
+        }
+        self.items.sort_by_cached_key(|item| (item.stage, rank(&item.object.id), item.object.id.clone()));
+    }
+
+    /// Marks what the next apply must ask about. Without this, it only repairs fresh drift.
+    pub fn schedule(&mut self, thoroughness: Thoroughness) {
+        self.stage_wait = None;
+        for item in &mut self.items {
+            let vouched_for =
+                item.live.as_ref().is_some_and(|live| item.standing.is_confirmed_by(&live.cached()));
+            item.standing.due |= thoroughness == Thoroughness::Everything || !vouched_for;
+        }
+    }
+
+    /// Whether a change of health alone calls for a run.
+    pub fn wake_on_health(&mut self, wanted: bool) {
+        self.signals.wants_health.store(wanted, Ordering::SeqCst);
+    }
+
+    /// The desired objects whose kinds are served, in the order of applying.
+    pub fn inventory(&self) -> Inventory {
+        self.items.iter().filter_map(Item::inventory_entry).collect()
+    }
+}
+
+impl Item {
+    /// As the server knows it, once its kind is known.
+    pub fn id(&self) -> ObjectId {
+        self.live.as_ref().map_or_else(|| self.object.id.clone(), |live| live.kind().id(live.key()))
+    }
+
+    pub fn inventory_entry(&self) -> Option<(String, String)> {
+        self.live.is_some().then(|| (self.id().to_inventory_id(), self.object.version.clone()))
+    }
+
+    /// Joins the watch of the object's kind, which must precede any request for the object.
+    pub async fn follow(
+        &mut self,
+        target: &Target<'_>,
+        signals: &Arc<Signals>,
+        since: Instant,
+    ) -> Result<(), Failure> {
+        if self.live.is_some() {
+            return Ok(());
+        }
+        let Object { id, version, .. } = &self.object;
+        let found = target.cluster.discovery.find(&id.group, &id.kind, Some(version), since).await;
+        let kind = found.map_err(|error: Error| Failure::of_dry_run(id, &error))?;
+        if kind.namespaced && id.namespace.is_empty() {
+            let message =
+                format!("{id} namespace not specified: set metadata.namespace or spec.targetNamespace");
+            return Err(Failure { message, transient: false });
+        }
+        self.live = Some(signals.follow_owned(target, &kind, kind.key(&id.namespace, &id.name)));
+        Ok(())
+    }
+}
+
+impl Signals {
+    pub fn wake(&self) {
+        (self.wake)();
+    }
+
+    pub fn follow_owned(
+        self: &Arc<Self>,
+        target: &Target<'_>,
+        kind: &Arc<Kind>,
+        key: Key,
+    ) -> Followed<Summary> {
+        let watch = target.cluster.watches.of(kind, Scope::Labelled(target.owner.dialect.owner_labels[0]));
+        let signals = self.clone();
+        Followed::new(&watch, key, move |before: Option<&Summary>, after| {
+            if before.zip(after).is_none_or(|(before, after)| before.fingerprint != after.fingerprint) {
+                return signals.wake();
+            }
+            signals.on_health(before, after);
+        })
+    }
+
+    pub fn follow_health(
+        self: &Arc<Self>,
+        target: &Target<'_>,
+        kind: &Arc<Kind>,
+        key: Key,
+    ) -> Followed<Summary> {
+        let signals = self.clone();
+        let watch = target.cluster.watches.of(kind, Scope::Subscribed);
+        Followed::new(&watch, key, move |before, after| signals.on_health(before, after))
+    }
+
+    fn on_health(&self, before: Option<&Summary>, after: Option<&Summary>) {
+        let is_news = |(before, after): (&Summary, &Summary)| before.health.status != after.health.status;
+        if self.wants_health.load(Ordering::SeqCst) && before.zip(after).is_none_or(is_news) {
+            self.wake();
+        }
+    }
+}

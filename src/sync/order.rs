@@ -1,0 +1,113 @@
+//! The order in which objects are applied, and deleted in reverse. It is Flux's.
+
+use crate::manifest::ObjectId;
+
+const FIRST: [&str; 23] = [
+    "CustomResourceDefinition",
+    "Namespace",
+    "ClusterRole",
+    "ClusterClass",
+    "RuntimeClass",
+    "PriorityClass",
+    "StorageClass",
+    "VolumeSnapshotClass",
+    "IngressClass",
+    "GatewayClass",
+    "ClusterRoleBinding",
+    "ResourceQuota",
+    "ServiceAccount",
+    "Role",
+    "RoleBinding",
+    "ConfigMap",
+    "Secret",
+    "Service",
+    "LimitRange",
+    "Deployment",
+    "StatefulSet",
+    "CronJob",
+    "PodDisruptionBudget",
+];
+const LAST: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+
+/// A stage is dry-run only when those before it are applied, since it may need them to exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Definitions,
+    Classes,
+    Early,
+    Rest,
+}
+
+impl Stage {
+    pub const ALL: [Self; 4] = [Self::Definitions, Self::Classes, Self::Early, Self::Rest];
+
+    pub fn of(id: &ObjectId, early_kinds: &[(String, String)]) -> Self {
+        if is_crd(id) || id.is("", "Namespace") || (id.is_rbac() && id.kind == "ClusterRole") {
+            Self::Definitions
+        } else if id.kind.ends_with("Class") {
+            Self::Classes
+        } else if early_kinds.iter().any(|(group, kind)| id.is(group, kind)) {
+            Self::Early
+        } else {
+            Self::Rest
+        }
+    }
+
+    /// Whether later stages wait for its objects to be healthy.
+    pub fn is_awaited(self) -> bool {
+        self <= Self::Classes
+    }
+}
+
+/// Objects of one rank do not depend on each other.
+pub fn rank(id: &ObjectId) -> usize {
+    let position = |kinds: &[&str]| kinds.iter().position(|kind| *kind == id.kind);
+    position(&FIRST).unwrap_or_else(|| FIRST.len() + position(&LAST).map_or(0, |index| index + 1))
+}
+
+/// Splits a sorted list into runs of one rank.
+pub fn by_rank<T>(sorted: impl IntoIterator<Item = T>, rank_of: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
+    let mut ranks: Vec<Vec<T>> = Vec::new();
+    for item in sorted {
+        match ranks.last_mut() {
+            Some(last) if rank_of(&last[0]) == rank_of(&item) => last.push(item),
+            _ => ranks.push(vec![item]),
+        }
+    }
+    ranks
+}
+
+pub fn is_crd(id: &ObjectId) -> bool {
+    id.is("apiextensions.k8s.io", "CustomResourceDefinition")
+}
+
+/// Deleting one of these takes other objects, or stored data, along.
+pub fn holds_data(id: &ObjectId) -> bool {
+    is_crd(id)
+        || ["Namespace", "PersistentVolume", "PersistentVolumeClaim"].iter().any(|kind| id.is("", kind))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn definitions_come_first_and_webhooks_last() {
+        let want = [
+            ("", "Namespace"),
+            ("rbac.authorization.k8s.io", "ClusterRole"),
+            ("storage.k8s.io", "StorageClass"),
+            ("example.com", "WidgetClass"),
+            ("example.com", "Early"),
+            ("", "ConfigMap"),
+            ("apps", "Deployment"),
+            ("batch", "Job"),
+            ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"),
+        ]
+        .map(|(group, kind)| ObjectId::new(group, kind, "", "a"));
+        let mut ids = want.clone();
+        ids.reverse();
+        ids.sort_by_key(|id| (Stage::of(id, &[("example.com".into(), "Early".into())]), rank(id)));
+        assert_eq!(ids, want);
+    }
+}
