@@ -9,6 +9,7 @@ pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
 pub const HEALTHY: &str = "Healthy";
+pub const PRUNE_HELD: &str = "PruneHeld";
 
 pub const PROGRESSING: &str = "Progressing";
 pub const PROGRESSING_WITH_RETRY: &str = "ProgressingWithRetry";

@@ -20,6 +20,12 @@ pub const SOURCE_GROUP: &str = "source.toolkit.fluxcd.io";
 pub const OWNER_NAME_LABEL: &str = "kustomize.toolkit.fluxcd.io/name";
 pub const OWNER_NAMESPACE_LABEL: &str = "kustomize.toolkit.fluxcd.io/namespace";
 
+/// `confirm` on an object holds its deletion until it is approved.
+pub const CONFIRM_PRUNE: &str = "lockstep.dev/prune";
+
+/// On a Kustomization, the token that releases the deletions it holds.
+pub const APPROVE_PRUNE: &str = "lockstep.dev/approve-prune";
+
 /// Annotations with this prefix are copied to an object's events.
 pub const EVENT_METADATA_PREFIX: &str = "event.toolkit.fluxcd.io/";
 

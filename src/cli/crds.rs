@@ -21,7 +21,8 @@ pub fn run(args: Args) -> Outcome {
         return Ok(std::io::stdout().write_all(texts.join("---\n").as_bytes())?);
     };
     for (definition, text) in definitions.iter().zip(texts) {
-        let path = folder.join(format!("{}.yaml", definition["metadata"]["name"].as_str().unwrap_or_default()));
+        let path =
+            folder.join(format!("{}.yaml", definition["metadata"]["name"].as_str().unwrap_or_default()));
         let written = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, text));
         written.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
     }

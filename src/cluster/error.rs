@@ -49,6 +49,12 @@ impl Error {
         self.has_code(404) && details.is_some_and(|details| details.name == name)
     }
 
+    pub fn is_unserved_path(&self) -> bool {
+        self.status().is_some_and(|status| {
+            status.code == 404 && status.details.as_ref().is_none_or(|d| d.name.is_empty())
+        })
+    }
+
     pub fn has_cause(&self, reason: &str) -> bool {
         let details = self.status().and_then(|status| status.details.as_ref());
         details.is_some_and(|details| details.causes.iter().any(|cause| cause.reason == reason))

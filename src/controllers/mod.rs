@@ -2,12 +2,18 @@
 //! status. This file is the one place where they are registered.
 
 pub mod git_repository;
+pub mod kustomization;
+
+use std::convert::Infallible;
 
 use clap::Parser;
 
 use crate::manager::Manager;
+use crate::render::Renderer;
+use crate::source::{ArtifactOptions, Artifacts};
 use crate::{kustomize, manifest, source};
 use git_repository::{GitRepositories, StorageArgs};
+use kustomization::Kustomizations;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Name {
@@ -23,6 +29,8 @@ pub struct Options {
     /// The controllers to run. Leave git-repository out where Flux's source-controller runs
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "kustomization")]
     pub controllers: Vec<Name>,
+    #[command(flatten, next_help_heading = "Kustomizations")]
+    pub kustomization: kustomization::Options,
     #[command(flatten, next_help_heading = "Limits")]
     pub limits: Limits,
     #[command(flatten, next_help_heading = "Artifact storage")]
@@ -76,9 +84,25 @@ impl Limits {
 }
 
 pub async fn register(manager: &mut Manager, options: Options) {
+    let (cluster, limits) = (manager.cluster().clone(), options.limits);
+    let mut storage = None;
     if options.controllers.contains(&Name::GitRepository) {
-        let client = manager.cluster().client.clone();
-        manager
-            .register(GitRepositories::start(client, &options.storage, options.limits.of_artifacts()).await);
+        let started =
+            GitRepositories::start(cluster.client.clone(), &options.storage, limits.of_artifacts()).await;
+        storage = started.as_ref().ok().map(|controller| controller.storage().clone());
+        manager.register(started);
+    }
+    if options.controllers.contains(&Name::Kustomization) {
+        let host = |variable| std::env::var(variable).ok().filter(|host| !host.is_empty());
+        let artifacts = Artifacts::new(ArtifactOptions {
+            limits: limits.of_artifacts(),
+            source_controller_host: host("SOURCE_CONTROLLER_LOCALHOST"),
+            source_watcher_host: host("SOURCE_WATCHER_LOCALHOST"),
+            storage,
+            ..ArtifactOptions::default()
+        });
+        let controller =
+            Kustomizations::new(cluster, artifacts, Renderer::new(limits.of_builds()), options.kustomization);
+        manager.register(Ok::<_, Infallible>(controller));
     }
 }

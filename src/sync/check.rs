@@ -102,6 +102,9 @@ impl Check<'_> {
 
     /// A rejection is no failure if the object is to be left alone, or may be recreated.
     async fn explain(mut self, switches: Switches, error: Error) -> Result<Checked, Failure> {
+        if error.is_unserved_path() {
+            self.target.cluster.discovery.invalidate();
+        }
         // Its Namespace or CRD is being deleted, or has been. That is not ours to undo at once.
         if self.is_repair && (error.has_code(404) || error.has_cause("NamespaceTerminating")) {
             return Ok(Checked::Settled(Verified::PutOff));

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::order::{Stage, rank};
 use super::repair::Standing;
 use super::{Failure, Inventory, Target};
-use crate::cluster::{Error, Followed, Key, Kind, Scope, Summary};
+use crate::cluster::{Cached, Error, Followed, Key, Kind, Scope, Summary};
 use crate::manifest::{Object, ObjectId};
 
 pub struct Ledger {
@@ -40,15 +40,6 @@ pub(super) struct Signals {
     wants_health: AtomicBool,
 }
 
-/// How much a run on the owner's own schedule asks the server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Thoroughness {
-    /// About whatever the watches cannot vouch for, and drift whose repair was put off.
-    Changed,
-    /// About every object, since admission can change unseen.
-    Everything,
-}
-
 impl Ledger {
     /// `wake` is called when an object changes in a way that calls for another run.
     pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
@@ -75,13 +66,21 @@ impl Ledger {
         self.items.sort_by_cached_key(|item| (item.stage, rank(&item.object.id), item.object.id.clone()));
     }
 
-    /// Marks what the next apply must ask about. Without this, it only repairs fresh drift.
-    pub fn schedule(&mut self, thoroughness: Thoroughness) {
+    /// Makes the next apply ask about whatever the watches cannot vouch for, drift whose repair was
+    /// put off included. Without this, it only repairs fresh drift.
+    pub fn doubt_unconfirmed(&mut self) {
         self.stage_wait = None;
         for item in &mut self.items {
-            let vouched_for =
-                item.live.as_ref().is_some_and(|live| item.standing.is_confirmed_by(&live.cached()));
-            item.standing.due |= thoroughness == Thoroughness::Everything || !vouched_for;
+            // One that keeps failing may belong to a kind that has since been redefined.
+            item.live.take_if(|live| item.standing.due && matches!(live.cached(), Cached::Unknown));
+            item.standing.due |= !item.is_confirmed();
+        }
+    }
+
+    /// Makes the next apply dry-run what the watches do vouch for, since admission can change unseen.
+    pub fn doubt_confirmed(&mut self) {
+        for item in &mut self.items {
+            item.standing.due |= item.is_confirmed();
         }
     }
 
@@ -100,6 +99,10 @@ impl Item {
     /// As the server knows it, once its kind is known.
     pub fn id(&self) -> ObjectId {
         self.live.as_ref().map_or_else(|| self.object.id.clone(), |live| live.kind().id(live.key()))
+    }
+
+    fn is_confirmed(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| self.standing.is_confirmed_by(&live.cached()))
     }
 
     pub fn inventory_entry(&self) -> Option<(String, String)> {

@@ -23,7 +23,7 @@ pub use change::{Action, Change, Failure};
 pub use drift::Drift;
 pub use health::{Health, Unhealthy};
 pub use inventory::Inventory;
-pub use ledger::{Ledger, Thoroughness};
+pub use ledger::Ledger;
 pub use owner::{Dialect, Owner, Switches};
 pub use prune::{Held, HoldReason, PruneRules, Pruned};
 

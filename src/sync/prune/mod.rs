@@ -165,7 +165,13 @@ impl Ledger {
             Ok(Outcome::Held(_)) => (None, true),
             Ok(Outcome::Terminating(found, deleted_now)) => {
                 let Found { kind, key, summary, .. } = *found;
-                self.await_departure(target, inventory_id.clone(), &kind, key, summary);
+                let mut live = self.signals.follow_owned(target, &kind, key);
+                // It may have gone before we began to listen.
+                if was_leaving.is_none() && matches!(live.cached(), Cached::Missing(_)) {
+                    self.signals.wake();
+                }
+                live.saw(Some(Arc::new(summary)));
+                self.leaving.insert(inventory_id.clone(), live);
                 pruned.terminating.push(id.clone());
                 (deleted_now.then_some(Action::Deleted), true)
             }
@@ -179,23 +185,6 @@ impl Ledger {
         if survives {
             pruned.survivors.insert(inventory_id, version);
         }
-    }
-
-    fn await_departure(
-        &mut self,
-        target: &Target<'_>,
-        inventory_id: String,
-        kind: &Arc<Kind>,
-        key: Key,
-        summary: Summary,
-    ) {
-        let mut live = self.signals.follow_owned(target, kind, key);
-        // It may have gone before we began to listen.
-        if matches!(live.cached(), Cached::Missing(_)) {
-            self.signals.wake();
-        }
-        live.saw(Some(Arc::new(summary)));
-        self.leaving.insert(inventory_id, live);
     }
 }
 
@@ -243,12 +232,12 @@ async fn read(
     let read_at = async |kind: Arc<Kind>| {
         let key = kind.key(&id.namespace, &id.name);
         let object = target.cluster.client.get(&kind, &key).await?;
-        Ok(object.map(|object| Found::new(target, kind, key, object)))
+        Ok::<_, Error>(object.map(|object| Found::new(target, kind, key, object)))
     };
     let at_stored_version =
         async { read_at(discovery.find(&id.group, &id.kind, Some(&candidate.version), since).await?).await };
     let answer = match at_stored_version.await {
-        Err(error) if error.has_code(404) || matches!(error, Error::NotServed { .. }) => {
+        Err(error) if error.is_unserved_path() || matches!(error, Error::NotServed { .. }) => {
             match discovery.find_unless_gone(&id.group, &id.kind, since).await {
                 Ok(Some(kind)) => read_at(kind).await,
                 gone_or_unknown => gone_or_unknown.map(|_| None),

@@ -1,0 +1,56 @@
+//! How a Kustomization marks its objects, reads their switches and stores its inventory.
+
+use serde_json::Value;
+
+use crate::api::kustomization::{Inventory, InventoryEntry, KustomizationStatus};
+use crate::api::names;
+use crate::cluster::Key;
+use crate::sync::{self, Dialect, Owner, Switches};
+
+const RECONCILE: &str = "kustomize.toolkit.fluxcd.io/reconcile";
+const SSA: &str = "kustomize.toolkit.fluxcd.io/ssa";
+const FORCE: &str = "kustomize.toolkit.fluxcd.io/force";
+const PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
+
+static FLUX: Dialect = Dialect {
+    field_manager: names::APPLY_MANAGER,
+    owner_labels: [names::OWNER_NAME_LABEL, names::OWNER_NAMESPACE_LABEL],
+    read_switches,
+    is_switch: |key| [RECONCILE, SSA, FORCE, PRUNE].contains(&key) || key.starts_with("lockstep.dev/"),
+    obsolete_marks: &[
+        ("annotations", "kubectl.kubernetes.io/last-applied-configuration"),
+        ("annotations", "kustomize.toolkit.fluxcd.io/checksum"),
+        ("annotations", "fluxcd.io/sync-checksum"),
+        ("labels", "fluxcd.io/sync-gc-mark"),
+    ],
+};
+
+pub fn owner(kustomization: &Key) -> Owner {
+    Owner { dialect: &FLUX, label_values: [kustomization.name.clone(), kustomization.namespace.clone()] }
+}
+
+/// A switch counts as a label or as an annotation, in any letter case.
+fn read_switches(metadata: &Value) -> Switches {
+    let says = |key: &str, word: &str| {
+        let values = ["labels", "annotations"].into_iter().filter_map(|place| metadata[place][key].as_str());
+        values.into_iter().any(|value| value.eq_ignore_ascii_case(word))
+    };
+    Switches {
+        ignored: says(RECONCILE, "disabled") || says(SSA, "Ignore"),
+        create_only: says(SSA, "IfNotPresent"),
+        merge: says(SSA, "Merge"),
+        force: if says(FORCE, "disabled") { Some(false) } else { says(FORCE, "enabled").then_some(true) },
+        never_prune: says(PRUNE, "disabled"),
+        confirm_prune: says(names::CONFIRM_PRUNE, "confirm"),
+    }
+}
+
+pub fn stored_inventory(status: &KustomizationStatus) -> sync::Inventory {
+    let entries = status.inventory.iter().flat_map(|inventory| &inventory.entries);
+    entries.map(|entry| (entry.id.clone(), entry.v.clone())).collect()
+}
+
+pub fn store_inventory(status: &mut KustomizationStatus, inventory: &sync::Inventory) {
+    let entries = inventory.iter().map(|(id, version)| InventoryEntry { id: id.clone(), v: version.clone() });
+    status.inventory = Some(Inventory { entries: entries.collect() });
+}

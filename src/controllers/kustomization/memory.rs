@@ -1,0 +1,263 @@
+//! What is kept between the passes of one Kustomization, and what each pass is for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::cluster::{Followed, Whole};
+use crate::manager::{Backoff, Next, Waker};
+use crate::render::{Rendered, Renderer};
+use crate::source::ArtifactTree;
+use crate::sync::{Change, Ledger};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Memory {
+    pub source: Option<Followed<Whole>>,
+    pub blocker: Option<Followed<Whole>>,
+    pub build: Option<Build>,
+    pub objects: Objects,
+    pub schedule: Schedule,
+    /// When finalization began to wait for objects to go.
+    pub terminating_since: Option<Instant>,
+    /// When finalization was first refused as the tenant.
+    pub refused_since: Option<Instant>,
+}
+
+impl Memory {
+    /// After a result was not stored, the next pass must work it out and report it again.
+    pub fn start_over(&mut self) {
+        self.schedule.is_unreported = true;
+    }
+}
+
+pub struct Build {
+    pub generation: i64,
+    pub digest: String,
+    /// Keeps the artifact unpacked for other Kustomizations, and for a change of spec.
+    pub _tree: Arc<ArtifactTree>,
+    pub rendered: Option<Arc<Rendered>>,
+    pub cache_entry: Arc<CacheEntry>,
+}
+
+/// Frees a Kustomization's place in the render cache when it is dropped.
+pub struct CacheEntry {
+    pub renderer: Renderer,
+    pub key: String,
+}
+
+impl Drop for CacheEntry {
+    fn drop(&mut self) {
+        self.renderer.forget(&self.key);
+    }
+}
+
+#[derive(Default)]
+pub struct Objects {
+    service_account: Option<String>,
+    ledger: Option<Ledger>,
+    /// The build that the ledger holds.
+    pub desired: Option<Arc<Rendered>>,
+}
+
+impl Objects {
+    /// What one identity has learnt must not serve another.
+    pub fn use_identity(&mut self, service_account: Option<&str>) {
+        if self.service_account.as_deref() != service_account {
+            *self = Self { service_account: service_account.map(String::from), ..Self::default() };
+        }
+    }
+
+    pub fn ledger(&mut self, waker: Waker) -> &mut Ledger {
+        self.ledger.get_or_insert_with(|| Ledger::new(move || waker.wake()))
+    }
+}
+
+/// A change to any of these begins a new attempt.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inputs {
+    pub generation: i64,
+    pub requested_at: Option<String>,
+    /// Revision, digest and URL.
+    pub artifact: Option<[String; 3]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// A restart, a new revision or spec, a request, or the timer: when Flux would run.
+    Scheduled,
+    /// The last attempt failed, and its cause may have passed.
+    Retry,
+    /// Something that is watched has changed.
+    Woken,
+}
+
+/// What Flux does in one run. Here it spans a pass for each time that it has to wait.
+#[derive(Debug)]
+pub struct Attempt {
+    pub cause: Cause,
+    pub began: Instant,
+    /// Its dependencies were ready.
+    pub is_admitted: bool,
+    /// Writes that no event has told of yet.
+    pub unreported: Vec<Change>,
+    pub has_applied: bool,
+    pub has_pruned: bool,
+    pub health_wait: Option<HealthWait>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct HealthWait {
+    pub since: Instant,
+    pub was_healthy: bool,
+}
+
+/// Failures in a row.
+#[derive(Debug)]
+pub struct Streak {
+    pub last: Failed,
+    count: u32,
+    not_before: Instant,
+}
+
+#[derive(Debug)]
+pub struct Failed {
+    pub reason: &'static str,
+    pub message: String,
+    pub transient: bool,
+    /// Whether a wake-up must wait for the back-off, because the retry would repeat costly requests.
+    pub paces_wakeups: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Schedule {
+    inputs: Option<Inputs>,
+    is_unreported: bool,
+    /// An attempt that is waiting.
+    pub open: Option<Attempt>,
+    pub streak: Option<Streak>,
+    pub timer: Option<Instant>,
+    pub verify_at: Option<Instant>,
+    pub next_repair: Option<Instant>,
+    /// The next apply must ask about what the watches cannot vouch for.
+    pub owes_scheduled_check: bool,
+    /// The next apply must also dry-run all the rest.
+    pub owes_verification: bool,
+}
+
+impl Schedule {
+    /// The attempt that this pass works on, or the instant to come back at.
+    pub fn attempt(&mut self, inputs: Inputs, now: Instant) -> Result<Attempt, Instant> {
+        let is_news = self.inputs.as_ref() != Some(&inputs);
+        let is_requested = self.inputs.as_ref().is_none_or(|old| old.requested_at != inputs.requested_at);
+        let is_timer = self.timer.take_if(|due| *due <= now).is_some();
+        let is_unreported = std::mem::take(&mut self.is_unreported);
+        self.owes_verification |= is_requested || self.verify_at.take_if(|due| *due <= now).is_some();
+        self.owes_scheduled_check |= is_news || is_timer;
+        self.inputs = Some(inputs);
+        self.next_repair = None;
+        let open = self.open.take();
+        if is_news {
+            self.streak = None;
+        }
+        let cause = match (open, &self.streak) {
+            (open, _) if is_news || is_timer || is_unreported => {
+                self.timer = None;
+                let unreported = open.map(|open| open.unreported).unwrap_or_default();
+                return Ok(Attempt {
+                    has_applied: !unreported.is_empty(),
+                    unreported,
+                    ..Attempt::new(Cause::Scheduled, now)
+                });
+            }
+            (Some(open), _) => return Ok(open),
+            (None, Some(streak)) if streak.last.paces_wakeups && now < streak.not_before => {
+                return Err(self.timer.map_or(streak.not_before, |timer| timer.min(streak.not_before)));
+            }
+            (None, Some(_)) => Cause::Retry,
+            (None, None) => Cause::Woken,
+        };
+        Ok(Attempt::new(cause, now))
+    }
+
+    /// Returns when the back-off ends.
+    pub fn fail(&mut self, last: Failed, longest_delay: Duration, now: Instant) -> Instant {
+        let earlier =
+            self.streak.as_ref().filter(|streak| streak.last.reason == last.reason).map_or(0, |s| s.count);
+        let delay = Backoff { first: FIRST_RETRY, longest: longest_delay }.after(earlier);
+        self.streak = Some(Streak { last, count: earlier.saturating_add(1), not_before: now + delay });
+        now + delay
+    }
+
+    /// `wait_until` is the deadline of the open attempt, which stands in for the timers.
+    pub fn next(&self, wait_until: Option<Instant>) -> Next {
+        let retry =
+            self.streak.as_ref().filter(|streak| streak.last.transient).map(|streak| streak.not_before);
+        match wait_until {
+            Some(_) => Next::earliest([wait_until, self.next_repair]),
+            None => Next::earliest([self.timer, self.verify_at, self.next_repair, retry]),
+        }
+    }
+}
+
+impl Attempt {
+    fn new(cause: Cause, began: Instant) -> Self {
+        // A repair restores what was admitted before.
+        let is_admitted = cause == Cause::Woken;
+        Self {
+            cause,
+            began,
+            is_admitted,
+            unreported: Vec::new(),
+            has_applied: false,
+            has_pruned: false,
+            health_wait: None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn inputs(requested_at: &str) -> Inputs {
+        Inputs { generation: 1, requested_at: Some(requested_at.into()), artifact: None }
+    }
+
+    fn settled(now: Instant) -> Schedule {
+        let mut schedule = Schedule::default();
+        assert_eq!(schedule.attempt(inputs("1"), now).unwrap().cause, Cause::Scheduled);
+        assert!(schedule.owes_verification, "a restart dry-runs everything");
+        Schedule { inputs: schedule.inputs, ..Schedule::default() }
+    }
+
+    #[test]
+    fn a_wake_up_owes_nothing_a_timer_a_check_and_a_request_a_verification() {
+        let now = Instant::now();
+        for (timer, requested_at, want) in [
+            (None, "1", (Cause::Woken, false, false)),
+            (Some(now), "1", (Cause::Scheduled, true, false)),
+            (None, "2", (Cause::Scheduled, true, true)),
+        ] {
+            let mut schedule = Schedule { timer, ..settled(now) };
+            let cause = schedule.attempt(inputs(requested_at), now).unwrap().cause;
+            assert_eq!((cause, schedule.owes_scheduled_check, schedule.owes_verification), want);
+        }
+    }
+
+    #[test]
+    fn a_transient_failure_backs_off_from_a_second_to_the_retry_interval() {
+        let now = Instant::now();
+        let mut schedule = settled(now);
+        for seconds in [1, 2, 4, 5, 5] {
+            let failed = Failed { reason: "R", message: String::new(), transient: true, paces_wakeups: true };
+            schedule.fail(failed, Duration::from_secs(5), now);
+            let due = now + Duration::from_secs(seconds);
+            assert_eq!(schedule.next(None), Next::At(due));
+            assert_eq!(schedule.attempt(inputs("1"), now).unwrap_err(), due);
+        }
+        assert_eq!(schedule.attempt(inputs("2"), now).unwrap().cause, Cause::Scheduled, "news does not wait");
+    }
+}

@@ -1,0 +1,108 @@
+//! The Kustomization controller: artifact, build, apply, prune, health.
+//!
+//! There is one path. A new revision, a timer, drift, a finished rollout and a ready dependency all
+//! start the same run, which finds more or less to do.
+
+mod dependencies;
+mod dialect;
+mod finalize;
+mod history;
+mod memory;
+mod options;
+mod problem;
+mod refusal;
+mod report;
+mod run;
+mod source;
+
+use std::time::Duration;
+
+pub use options::Options;
+
+use crate::api::conditions::Conditions;
+use crate::api::kustomization::{Kustomization, KustomizationSpec, KustomizationStatus};
+use crate::api::names;
+use crate::cluster::{Cluster, Key};
+use crate::manager::{self, Controller, Managed, Next, Settings};
+use crate::render::Renderer;
+use crate::source::Artifacts;
+use crate::sync::{self, Target};
+
+type Pass = manager::Pass<Kustomization>;
+
+/// Bounds back-off for a Kustomization whose own intervals are zero.
+const LONGEST_DELAY: Duration = Duration::from_secs(3600);
+
+pub struct Kustomizations {
+    cluster: Cluster,
+    artifacts: Artifacts,
+    renderer: Renderer,
+    options: Options,
+    sync: sync::Options,
+}
+
+impl Kustomizations {
+    pub fn new(cluster: Cluster, artifacts: Artifacts, renderer: Renderer, options: Options) -> Self {
+        Self { cluster, artifacts, renderer, sync: options.for_sync(), options }
+    }
+
+    /// The ServiceAccount to act as, if not the controller's own identity.
+    fn service_account<'a>(&'a self, spec: &'a KustomizationSpec) -> Option<&'a str> {
+        let named = [spec.service_account_name.as_deref(), Some(&self.options.default_service_account)];
+        named.into_iter().flatten().find(|name| !name.is_empty())
+    }
+
+    fn target(&self, key: &Key, spec: &KustomizationSpec) -> Target<'_> {
+        let cluster = match self.service_account(spec) {
+            Some(name) => self.cluster.as_service_account(&key.namespace, name),
+            None => self.cluster.clone(),
+        };
+        let longest_repair_delay = nonzero_delay(spec.interval.0);
+        Target {
+            cluster,
+            owner: dialect::owner(key),
+            force: spec.force,
+            longest_repair_delay,
+            options: &self.sync,
+        }
+    }
+}
+
+fn nonzero_delay(interval: Duration) -> Duration {
+    if interval.is_zero() { LONGEST_DELAY } else { interval }
+}
+
+impl Managed for Kustomization {
+    fn conditions(status: &mut KustomizationStatus) -> Option<&mut Conditions> {
+        Some(&mut status.conditions)
+    }
+}
+
+impl Controller for Kustomizations {
+    type Resource = Kustomization;
+    type Memory = memory::Memory;
+
+    fn settings(&self) -> Settings {
+        Settings {
+            name: "kustomization",
+            component: "kustomize-controller",
+            field_manager: names::STATUS_MANAGER,
+            finalizer: Some(names::FINALIZER),
+            claim: None,
+            trigger_annotations: &[names::REQUESTED_AT, names::APPROVE_PRUNE],
+            workers: self.options.concurrent.get(),
+        }
+    }
+
+    async fn reconcile(&self, pass: &mut Pass, memory: &mut Self::Memory) -> Result<Next, manager::Error> {
+        let outcome = run::reconcile(self, pass, memory).await;
+        if outcome.is_err() {
+            memory.start_over();
+        }
+        outcome
+    }
+
+    async fn finalize(&self, pass: &mut Pass, memory: &mut Self::Memory) -> Result<Next, manager::Error> {
+        finalize::finalize(self, pass, memory).await
+    }
+}

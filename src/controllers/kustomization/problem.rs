@@ -1,0 +1,120 @@
+//! Why a run did not end Ready, and what follows from each cause.
+
+use std::time::Duration;
+
+use crate::api::GoDuration;
+use crate::sync::Failure;
+use crate::{render, source};
+
+/// The failures of a stage are reported together, up to this many.
+const FAILURES_SHOWN: usize = 50;
+
+#[derive(Debug)]
+pub enum Problem {
+    Unsupported(String),
+    AccessDenied(String),
+    /// The source is missing, unreadable, or has no artifact yet.
+    Source {
+        message: String,
+        transient: bool,
+    },
+    Dependency(String),
+    Download(source::Error),
+    Build(render::Error),
+    Apply(Vec<Failure>),
+    Prune(Vec<Failure>),
+    Health {
+        message: String,
+        waited: Duration,
+    },
+}
+
+/// The step that `Reconciling` names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Fetching,
+    Building,
+    Applying,
+    CheckingHealth,
+}
+
+impl Phase {
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Fetching => "Fetching manifests",
+            Self::Building => "Building manifests",
+            Self::Applying => "Detecting drift",
+            Self::CheckingHealth => "Running health checks",
+        }
+    }
+}
+
+impl Problem {
+    // Users alert on reasons, so there is no `_` arm: a new cause has to choose one.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Unsupported(_) => "FeatureNotSupported",
+            Self::AccessDenied(_) => "AccessDenied",
+            Self::Source { .. } | Self::Download(_) => "ArtifactFailed",
+            Self::Dependency(_) => "DependencyNotReady",
+            Self::Build(error) if error.is_path_missing() => "ArtifactFailed",
+            Self::Build(_) => "BuildFailed",
+            Self::Apply(_) => "ReconciliationFailed",
+            Self::Prune(_) => "PruneFailed",
+            Self::Health { .. } => "HealthCheckFailed",
+        }
+    }
+
+    pub fn phase(&self) -> Option<Phase> {
+        match self {
+            Self::Unsupported(_) | Self::AccessDenied(_) | Self::Source { .. } | Self::Dependency(_) => None,
+            Self::Download(_) => Some(Phase::Fetching),
+            Self::Build(error) if error.is_path_missing() => Some(Phase::Fetching),
+            Self::Build(_) => Some(Phase::Building),
+            Self::Apply(_) | Self::Prune(_) => Some(Phase::Applying),
+            Self::Health { .. } => Some(Phase::CheckingHealth),
+        }
+    }
+
+    /// Whether to retry with back-off, rather than only at the retry interval.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Source { transient, .. } => *transient,
+            Self::Download(error) => error.is_transient() || error.is_not_found(),
+            Self::Build(error) => error.is_transient(),
+            Self::Apply(failures) | Self::Prune(failures) => failures.iter().any(|failure| failure.transient),
+            Self::Unsupported(_) | Self::AccessDenied(_) | Self::Dependency(_) | Self::Health { .. } => false,
+        }
+    }
+
+    /// Waiting for something else to be ready is routine, and alerts nobody.
+    pub fn is_routine(&self) -> bool {
+        match self {
+            Self::Source { .. } | Self::Dependency(_) => true,
+            Self::Download(error) => error.is_not_found(),
+            _ => false,
+        }
+    }
+
+    pub fn message(&self) -> String {
+        match self {
+            Self::Unsupported(message) | Self::AccessDenied(message) | Self::Dependency(message) => {
+                message.clone()
+            }
+            Self::Source { message, .. } => message.clone(),
+            Self::Download(error) => error.to_string(),
+            Self::Build(error) => error.to_string(),
+            Self::Apply(failures) => list(failures, "\n"),
+            Self::Prune(failures) => format!("delete failed, errors: {}", list(failures, ";")),
+            Self::Health { message, waited } => {
+                format!("health check failed after {}: {message}", GoDuration(*waited))
+            }
+        }
+    }
+}
+
+fn list(failures: &[Failure], end: &str) -> String {
+    let (shown, rest) = failures.split_at(failures.len().min(FAILURES_SHOWN));
+    let more = (!rest.is_empty()).then(|| format!("and {} more", rest.len()));
+    shown.iter().map(|failure| &failure.message).chain(&more).flat_map(|line| [line.as_str(), end]).collect()
+}

@@ -1,0 +1,261 @@
+//! The steps of an attempt. Each is cheap when it has nothing to do, so every pass takes them all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Halt, Run};
+use crate::api::conditions::{HEALTHY, PROGRESSING, READY};
+use crate::api::kustomization::HealthCheck;
+use crate::api::{Artifact, names};
+use crate::controllers::kustomization::dependencies;
+use crate::controllers::kustomization::dialect::{store_inventory, stored_inventory};
+use crate::controllers::kustomization::memory::{Build, CacheEntry, Cause, HealthWait};
+use crate::controllers::kustomization::options::Gate;
+use crate::controllers::kustomization::problem::{Phase, Problem};
+use crate::controllers::kustomization::report::Report;
+use crate::health::Status;
+use crate::manager;
+use crate::manifest::{ObjectId, split_api_version};
+use crate::render::{Rendered, Request};
+use crate::sync::{Failure, Health, Inventory, Journal, PruneRules, Stop, Unhealthy};
+
+/// A dependency that shares our source is usually a moment behind it. Saying so would only take Ready
+/// down and up again on every commit.
+const DEPENDENCY_GRACE: Duration = Duration::from_secs(1);
+
+impl Run<'_> {
+    pub(super) async fn steps(&mut self, artifact: &Artifact) -> Result<(), Halt> {
+        self.admit(artifact).await?;
+        let rendered = self.build(artifact).await?;
+        self.digest = Some(rendered.digest.clone());
+        let stored = self.apply(&rendered).await?;
+        self.prune(&rendered, stored).await?;
+        self.check_health().await
+    }
+
+    async fn admit(&mut self, artifact: &Artifact) -> Result<(), Halt> {
+        if self.attempt.is_admitted {
+            return Ok(());
+        }
+        let (client, pass) = (&self.controller.cluster.client, &*self.report.pass);
+        let Err(problem) =
+            dependencies::check(client, pass, &artifact.revision, &mut self.memory.blocker).await
+        else {
+            self.attempt.is_admitted = true;
+            return Ok(());
+        };
+        let end_of_grace = self.attempt.began + DEPENDENCY_GRACE;
+        let is_in_grace = pass.status.conditions.is_true(READY) && Instant::now() < end_of_grace;
+        Err(if is_in_grace { Halt::Wait(end_of_grace) } else { problem.into() })
+    }
+
+    async fn build(&mut self, artifact: &Artifact) -> Result<Arc<Rendered>, Problem> {
+        let (key, generation) = (self.report.pass.key().clone(), self.report.pass.metadata().generation);
+        let last = self.memory.build.as_ref();
+        let is_current = |build: &&Build| build.generation == generation && build.digest == artifact.digest;
+        if let Some(rendered) = last.filter(is_current).and_then(|build| build.rendered.clone()) {
+            self.report.pass.status.last_attempted_revision = Some(artifact.revision.clone());
+            return Ok(rendered);
+        }
+        let tree = self
+            .controller
+            .artifacts
+            .tree(&artifact.url, &artifact.digest)
+            .await
+            .map_err(Problem::Download)?;
+        let renderer = &self.controller.renderer;
+        let new_entry = || Arc::new(CacheEntry { renderer: renderer.clone(), key: key.to_string() });
+        let cache_entry = last.map_or_else(new_entry, |build| build.cache_entry.clone());
+        let request = Request::for_kustomization(&key.namespace, &key.name, &self.spec);
+        let outcome = renderer.render(&cache_entry.key, tree.clone(), &request).await;
+        let (digest, rendered) = (artifact.digest.clone(), outcome.as_ref().ok().cloned());
+        self.memory.build = Some(Build { generation, digest, _tree: tree, rendered, cache_entry });
+        if !outcome.as_ref().is_err_and(|error| error.is_path_missing()) {
+            self.report.pass.status.last_attempted_revision = Some(artifact.revision.clone());
+        }
+        outcome.map_err(Problem::Build)
+    }
+
+    /// Returns the inventory as it now stands, with all that may have been created.
+    async fn apply(&mut self, rendered: &Arc<Rendered>) -> Result<Inventory, Halt> {
+        self.take_desired(rendered);
+        let (schedule, pass) = (&mut self.memory.schedule, &*self.report.pass);
+        let ledger = self.memory.objects.ledger(pass.waker());
+        if std::mem::take(&mut schedule.owes_scheduled_check) {
+            ledger.doubt_unconfirmed();
+        }
+        if std::mem::take(&mut schedule.owes_verification) {
+            ledger.doubt_confirmed();
+            schedule.verify_at = pass.timer(self.controller.options.verify_interval.0);
+        }
+        let mut inventory = stored_inventory(&pass.status);
+        let is_repair = self.attempt.cause == Cause::Woken || self.attempt.health_wait.is_some();
+        let mut journal = StatusJournal { report: &mut self.report, is_repair };
+        let applied = ledger.apply(&self.target, &mut inventory, &mut journal).await;
+        schedule.next_repair = applied.next_repair;
+        self.attempt.has_applied |= !applied.changes.is_empty();
+        self.attempt.unreported.extend(applied.changes);
+        let Some(stop) = applied.stopped else {
+            self.report.changes(PROGRESSING, &std::mem::take(&mut self.attempt.unreported));
+            return Ok(inventory);
+        };
+        if self.report.pass.status.inventory.is_some() {
+            store_inventory(&mut self.report.pass.status, &inventory);
+        }
+        Err(match stop {
+            Stop::Waiting(until) => {
+                self.report.waiting(Phase::Applying);
+                Halt::Wait(until)
+            }
+            Stop::Failed(failures) => Problem::Apply(failures).into(),
+            Stop::NotRecorded(manager::Error::Failed(error)) => {
+                let count = rendered.objects.len();
+                let message = format!(
+                    "cannot store the inventory of {count} objects, so they are not applied: {error}"
+                );
+                Problem::Apply(vec![Failure { message, transient: true }]).into()
+            }
+            Stop::NotRecorded(superseded) => Halt::Abort(superseded),
+        })
+    }
+
+    fn take_desired(&mut self, rendered: &Arc<Rendered>) {
+        let previous = self.memory.objects.desired.replace(rendered.clone());
+        if previous.as_ref().is_some_and(|previous| Arc::ptr_eq(previous, rendered)) {
+            return;
+        }
+        self.memory.objects.ledger(self.report.pass.waker()).set_desired(&rendered.objects, &self.target);
+        let keys = &rendered.unknown_root_keys;
+        if !keys.is_empty()
+            && previous.is_none_or(|previous| previous.unknown_root_keys != *keys)
+            && self.is_news()
+        {
+            let message =
+                format!("The kustomization file has keys that kustomize does not know: {}", keys.join(", "));
+            self.report.warn("UnknownKustomizationKey", message);
+        }
+    }
+
+    async fn prune(&mut self, rendered: &Rendered, mut stale: Inventory) -> Result<(), Halt> {
+        let ledger = self.memory.objects.ledger(self.report.pass.waker());
+        let mut inventory = ledger.inventory();
+        stale.retain(|id, _| self.spec.prune && !inventory.contains_key(id));
+        if ledger.has_prune_work(&stale) {
+            self.report.pass.confirm_current().await.map_err(Halt::Abort)?;
+        }
+        let build_is_suspect = !rendered.root_lists_resources
+            && (rendered.objects.is_empty() || !rendered.unknown_root_keys.is_empty());
+        let rules =
+            PruneRules { build_is_suspect, approval: self.report.pass.annotation(names::APPROVE_PRUNE) };
+        let pruned = ledger.prune(&self.target, &stale, rules).await;
+        inventory.extend(pruned.survivors);
+        store_inventory(&mut self.report.pass.status, &inventory);
+        self.attempt.has_pruned |= !pruned.changes.is_empty();
+        self.held = pruned.held.as_ref().map_or(0, |held| held.objects.len());
+        self.report.changes(PROGRESSING, &pruned.changes);
+        self.report.held(pruned.held.as_ref());
+        if self.attempt.health_wait.is_none() && self.is_news() {
+            pruned
+                .unparsable
+                .iter()
+                .for_each(|entry| self.report.warn("InvalidInventory", format!("Kept: {entry}")));
+        }
+        if pruned.failures.is_empty() { Ok(()) } else { Err(Problem::Prune(pruned.failures).into()) }
+    }
+
+    async fn check_health(&mut self) -> Result<(), Halt> {
+        // Once Ready, a change of health is for the timer to judge.
+        if self.attempt.cause == Cause::Woken && !self.attempt.has_applied {
+            return Ok(());
+        }
+        let was_healthy = self.report.pass.status.conditions.is_true(HEALTHY);
+        let wait = *self.attempt.health_wait.get_or_insert(HealthWait { since: Instant::now(), was_healthy });
+        let failed = |message| Problem::Health { message, waited: wait.since.elapsed() };
+        let health = self.judge().await.map_err(|failure| failed(failure.message))?;
+        if health.checked == 0 {
+            self.report.pass.status.conditions.remove(HEALTHY);
+        } else if !health.unhealthy.is_empty() {
+            return Err(self
+                .wait_or_fail(&health, wait.since)
+                .unwrap_or_else(|message| failed(message).into()));
+        } else if !was_healthy || self.is_news() {
+            let is_new_revision = self.report.pass.status.last_applied_revision != self.report.revision;
+            self.report.healthy(
+                wait.since.elapsed(),
+                !wait.was_healthy || (is_new_revision && self.attempt.has_applied),
+            );
+        }
+        Ok(())
+    }
+
+    async fn judge(&mut self) -> Result<Health, Failure> {
+        let own_id = self.report.pass.siblings().kind().id(self.report.pass.key());
+        let ledger = self.memory.objects.ledger(self.report.pass.waker());
+        ledger.wake_on_health(self.spec.wait || !self.spec.health_checks.is_empty());
+        if self.spec.wait {
+            return Ok(ledger.health_of_applied(&self.target, &own_id).await);
+        }
+        let ids: Vec<_> = self.spec.health_checks.iter().map(checked_id).filter(|id| *id != own_id).collect();
+        ledger.health_of(&self.target, &ids).await
+    }
+
+    /// The error is the message of a failed health check.
+    fn wait_or_fail(&mut self, health: &Health, since: Instant) -> Result<Halt, String> {
+        let conditions = &self.report.pass.status.conditions;
+        let has_failed_before =
+            conditions.get(READY).is_some_and(|ready| ready.reason == "HealthCheckFailed");
+        if has_failed_before && self.attempt.cause == Cause::Retry && !self.attempt.has_applied {
+            return Ok(Halt::StillFailing);
+        }
+        let list =
+            |objects: &[&Unhealthy]| Vec::from_iter(objects.iter().map(ToString::to_string)).join(", ");
+        let all: Vec<_> = health.unhealthy.iter().collect();
+        let failed: Vec<_> =
+            all.iter().copied().filter(|object| object.verdict.status == Status::Failed).collect();
+        let fails_fast = !self.controller.options.is_on(Gate::DisableFailFastBehavior);
+        let deadline = since + self.spec.effective_timeout();
+        let message = if failed.len() == all.len() || (fails_fast && !failed.is_empty()) {
+            format!("failed early due to stalled resources: [{}]", list(&failed))
+        } else if Instant::now() >= deadline {
+            format!("timeout waiting for: [{}]", list(&all))
+        } else {
+            self.report.waiting(Phase::CheckingHealth);
+            return Ok(Halt::Wait(health.next_poll.map_or(deadline, |poll| poll.min(deadline))));
+        };
+        for Unhealthy { id, verdict, .. } in all {
+            tracing::info!(object = %id, status = %verdict.status, reason = verdict.reason, "Not healthy");
+        }
+        Err(message)
+    }
+}
+
+fn checked_id(check: &HealthCheck) -> ObjectId {
+    let api_version = check.api_version.as_deref().filter(|text| !text.is_empty()).unwrap_or("apps/v1");
+    ObjectId::new(
+        split_api_version(api_version).0,
+        &check.kind,
+        check.namespace.as_deref().unwrap_or_default(),
+        &check.name,
+    )
+}
+
+/// Stores the inventory in the Kustomization's status.
+struct StatusJournal<'a, 'pass> {
+    report: &'a mut Report<'pass>,
+    /// A repair is over in milliseconds, and leaves the conditions alone.
+    is_repair: bool,
+}
+
+impl Journal for StatusJournal<'_, '_> {
+    type Error = manager::Error;
+
+    async fn record(&mut self, inventory: &Inventory) -> Result<(), manager::Error> {
+        if !self.is_repair {
+            self.report.about_to_write();
+        }
+        store_inventory(&mut self.report.pass.status, inventory);
+        self.report.pass.save_if_current().await
+    }
+}
