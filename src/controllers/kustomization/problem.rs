@@ -53,7 +53,7 @@ impl Problem {
     // Users alert on reasons, so there is no `_` arm: a new cause has to choose one.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Unsupported(_) => "FeatureNotSupported",
+            Self::Unsupported(_) => "UnsupportedField",
             Self::AccessDenied(_) => "AccessDenied",
             Self::Source { .. } | Self::Download(_) => "ArtifactFailed",
             Self::Dependency(_) => "DependencyNotReady",
