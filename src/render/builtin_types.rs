@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use serde_json::{Map, Value};
 
 struct Type {
-    dropped_when_zero: Vec<&'static str>,
+    dropped_when_zero: Vec<(&'static str, Value)>,
     always_present: Vec<(&'static str, Value)>,
     nested: Vec<(&'static str, &'static str)>,
 }
@@ -28,10 +28,11 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         let [name, api_version, dropped, present, nested] =
             [(); 5].map(|()| columns.next().unwrap_or_default());
         let pairs = |column: &'static str| column.split(' ').filter_map(|pair| pair.split_once('='));
-        let zero = |json| serde_json::from_str(json).expect("the table's zeros are JSON");
+        let with_zero =
+            |(field, json)| (field, serde_json::from_str(json).expect("the table's zeros are JSON"));
         let fields = Type {
-            dropped_when_zero: dropped.split_whitespace().collect(),
-            always_present: pairs(present).map(|(field, json)| (field, zero(json))).collect(),
+            dropped_when_zero: pairs(dropped).map(with_zero).collect(),
+            always_present: pairs(present).map(with_zero).collect(),
             nested: pairs(nested).collect(),
         };
         table.types.insert(name, fields);
@@ -72,7 +73,9 @@ fn conform(value: &mut Value, shape: &str) {
 }
 
 fn conform_fields(fields: &mut Map<String, Value>, known: &Type) {
-    let is_dropped = |name: &str, value: &Value| is_zero(value) && known.dropped_when_zero.contains(&name);
+    let is_dropped = |name: &str, value: &Value| {
+        known.dropped_when_zero.iter().any(|(field, zero)| *field == name && zero == value)
+    };
     fields.retain(|name, value| !value.is_null() && !is_dropped(name, value));
     for (name, zero) in &known.always_present {
         if !fields.contains_key(*name) {
@@ -83,17 +86,6 @@ fn conform_fields(fields: &mut Map<String, Value>, known: &Type) {
         if let Some(value) = fields.get_mut(*name).filter(|value| !value.is_null()) {
             conform(value, shape);
         }
-    }
-}
-
-fn is_zero(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(set) => !set,
-        Value::Number(number) => number.as_f64() == Some(0.0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
     }
 }
 

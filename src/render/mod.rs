@@ -14,6 +14,8 @@ mod renderer;
 mod request;
 mod root;
 mod secrets;
+#[cfg(test)]
+mod tests;
 
 pub use error::{Error, Problem};
 pub use pipeline::Rendered;

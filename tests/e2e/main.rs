@@ -7,4 +7,6 @@ mod control_plane;
 mod crds;
 mod git;
 mod git_repository;
+mod install;
+mod ownership;
 mod sandbox;

@@ -1,0 +1,45 @@
+//! `config/` on a real API server.
+
+use std::fs;
+
+use lockstep::kustomize::{self, Options};
+use lockstep::manifest::MemoryTree;
+use serde_json::{Value, json};
+
+use crate::support::{Cluster, ControlPlaneOptions, repository_path};
+
+const NAMESPACE: &str = "lockstep-system";
+
+fn build_config() -> Vec<Value> {
+    let files = fs::read_dir(repository_path("config")).unwrap().map(Result::unwrap);
+    let tree: MemoryTree =
+        files.map(|file| (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap())).collect();
+    let resources = kustomize::build(&tree, "", &Options::default()).unwrap();
+    resources.iter().map(|resource| resource.to_value().unwrap()).collect()
+}
+
+fn pod_template(objects: &[Value]) -> &Value {
+    &objects.iter().find(|object| object["kind"] == "Deployment").unwrap()["spec"]["template"]
+}
+
+#[tokio::test]
+async fn the_server_accepts_the_installation_and_admits_its_pod_as_restricted() {
+    let cluster =
+        Cluster::start_without_crds(ControlPlaneOptions { audit: false, controller_manager: false }).await;
+    let objects = build_config();
+    for object in &objects {
+        cluster.apply(object.clone()).await;
+    }
+    let account = format!("--as=system:serviceaccount:{NAMESPACE}:lockstep");
+    assert_eq!(cluster.kubectl(&["auth", "can-i", "*", "*", "--all-namespaces", &account]), "yes\n");
+
+    let mut pod =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "lockstep", "namespace": NAMESPACE}});
+    pod["spec"] = pod_template(&objects)["spec"].clone();
+    let mut as_root = pod.clone();
+    as_root["spec"]["securityContext"]["runAsNonRoot"] = false.into();
+    let refusal = cluster.objects().apply(&as_root).await.unwrap_err().to_string();
+    assert!(refusal.contains("PodSecurity"), "{refusal}");
+    let admitted = cluster.apply(pod).await;
+    assert_eq!(admitted["spec"]["containers"][0]["image"], concat!("lockstep:", env!("CARGO_PKG_VERSION")));
+}
