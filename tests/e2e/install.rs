@@ -6,7 +6,7 @@ use lockstep::kustomize::{self, Options};
 use lockstep::manifest::MemoryTree;
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, ControlPlaneOptions, repository_path};
+use crate::support::{Cluster, ControlPlaneOptions, Controller, eventually, repository_path};
 
 const NAMESPACE: &str = "lockstep-system";
 
@@ -42,4 +42,24 @@ async fn the_server_accepts_the_installation_and_admits_its_pod_as_restricted() 
     assert!(refusal.contains("PodSecurity"), "{refusal}");
     let admitted = cluster.apply(pod).await;
     assert_eq!(admitted["spec"]["containers"][0]["image"], concat!("lockstep:", env!("CARGO_PKG_VERSION")));
+}
+
+#[tokio::test]
+async fn the_binary_takes_the_arguments_of_the_deployment_and_answers_its_probes() {
+    let objects = build_config();
+    let container = &pod_template(&objects)["spec"]["containers"][0];
+    let expand = |argument: &Value| argument.as_str().unwrap().replace("$(RUNTIME_NAMESPACE)", NAMESPACE);
+    let arguments: Vec<_> = container["args"].as_array().unwrap().iter().map(expand).collect();
+    assert_eq!(arguments[0], "run");
+
+    let cluster = Cluster::start().await;
+    let controller = Controller::start_with(&cluster, |command| {
+        command.args(&arguments[1..]).env("RUNTIME_NAMESPACE", NAMESPACE)
+    });
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    for probe in ["livenessProbe", "readinessProbe"] {
+        let path = container[probe]["httpGet"]["path"].as_str().unwrap();
+        let url = format!("http://{}{path}", controller.health_address);
+        eventually(probe, async || client.get(&url).send().await?.error_for_status()).await;
+    }
 }
