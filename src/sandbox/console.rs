@@ -32,9 +32,7 @@ pub fn introduce(kubeconfig: &Path) {
 
 /// Shows the changes that the message of a controller's event lists.
 pub fn show_changes(message: &str) {
-    for (subject, action) in message.lines().filter_map(change) {
-        say(format_args!("  {action:<10}  {subject}"));
-    }
+    message.lines().filter_map(change).for_each(say);
 }
 
 impl Console {
@@ -67,10 +65,12 @@ impl Console {
     }
 }
 
-/// Splits a line such as `Service/shop/web created`.
-fn change(line: &str) -> Option<(&str, &str)> {
-    let (subject, action) = line.split_once(' ')?;
-    matches!(action, "created" | "configured" | "deleted").then_some((subject, action))
+/// Puts the action first in a line such as `Service/shop/web configured (drift in spec.type)`.
+fn change(line: &str) -> Option<String> {
+    let (subject, rest) = line.split_once(' ')?;
+    let (action, detail) = rest.split_at(rest.find(" (").unwrap_or(rest.len()));
+    matches!(action, "created" | "configured" | "deleted")
+        .then(|| format!("  {action:<10}  {subject}{detail}"))
 }
 
 fn summary(items: &[Item]) -> String {

@@ -55,7 +55,7 @@ pub enum Error {
     Random(getrandom::Error),
     #[error("cannot load the sandbox's kubeconfig: {0}")]
     Kubeconfig(#[from] kube::config::KubeconfigError),
-    #[error("a request to the sandbox's API server failed: {0}")]
+    #[error("a request to the sandbox's API server failed: {}", describe(.0))]
     Api(#[from] kube::Error),
     #[error(transparent)]
     Controllers(#[from] crate::manager::RegistrationErrors),
@@ -68,6 +68,14 @@ pub enum Error {
 impl Error {
     fn file(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::File { path: path.into(), source }
+    }
+}
+
+/// kube's own text for a refusal says everything three times.
+fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => other.to_string(),
     }
 }
 

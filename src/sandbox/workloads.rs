@@ -4,8 +4,8 @@ use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Objects;
 use super::console::say;
+use super::{Objects, describe};
 use crate::api::Time;
 use crate::health::{self, Status};
 use crate::manifest::split_api_version;
@@ -37,7 +37,9 @@ pub(super) async fn roll_out_forever(objects: &Objects) {
         match objects.patch_status(api_version, kind, namespace, name, &status).await {
             Ok(_) => {}
             Err(kube::Error::Api(status)) if status.is_not_found() => {}
-            Err(error) => say(format_args!("Cannot mark {kind}/{namespace}/{name} as rolled out: {error}")),
+            Err(error) => {
+                say(format_args!("Cannot mark {kind}/{namespace}/{name} as rolled out: {}", describe(&error)))
+            }
         }
     };
     // One at a time, so that an older generation's status never lands last.

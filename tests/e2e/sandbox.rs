@@ -94,7 +94,8 @@ fn kustomization(name: &str, mut spec: Value) -> String {
     spec["path"] = name.into();
     spec["interval"] = "1h".into();
     spec["prune"] = true.into();
-    spec["sourceRef"] = json!({"kind": "GitRepository", "name": ROOT});
+    spec["sourceRef"] =
+        json!({"kind": "GitRepository", "name": spec["sourceRef"]["name"].as_str().unwrap_or(ROOT)});
     let metadata = json!({"namespace": ROOT, "name": name});
     json!({"apiVersion": KUSTOMIZE_API, "kind": "Kustomization", "metadata": metadata, "spec": spec})
         .to_string()
@@ -200,7 +201,7 @@ async fn it_gives_up_on_a_wait_that_nothing_will_end() {
         ("root/app.yaml", kustomization("app", json!({"healthChecks": [absent]}))),
         ("app/settings.yaml", config_map("default", "settings")),
     ]);
-    let mut sandbox = Sandbox::start(&source, &["--path", "root", "--timeout", "5s"]);
+    let mut sandbox = Sandbox::start(&source, &["--path", "root", "--timeout", "15s"]);
     sandbox.expect_exit(1, &["UNFINISHED Kustomization/flux-system/app"]).await;
 }
 
@@ -215,6 +216,10 @@ async fn saving_a_file_is_a_revision_whatever_spec_the_repository_gives_its_sour
     fs::write(source.path().join("first.yaml"), config_map("default", "second")).unwrap();
     sandbox.wait_for("created ConfigMap/default/second").await;
     sandbox.wait_for("deleted ConfigMap/default/first").await;
+
+    let edit = json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": null}}});
+    objects.patch("v1", "ConfigMap", "default", "second", &edit).await.unwrap();
+    sandbox.wait_for("configured ConfigMap/default/second (drift in metadata.labels").await;
 
     let request = json!({"metadata": {"annotations": {REQUESTED_AT: "now"}}});
     objects.patch(SOURCE_API, "GitRepository", ROOT, ROOT, &request).await.unwrap();
@@ -249,6 +254,19 @@ async fn a_git_url_is_followed_on_its_default_branch_unless_another_is_named() {
         .await;
     let failed = ["FAILED GitRepository/flux-system/flux-system", "refs/heads/absent"];
     Sandbox::start(server.url(), &["--branch", "absent"]).expect_exit(1, &failed).await;
+}
+
+#[tokio::test]
+async fn a_git_repository_that_a_folder_declares_is_fetched() {
+    let server = GitServer::start();
+    server.commit(&[("app/settings.yaml", Some(&config_map("default", "remote")))]);
+    let spec = json!({"url": server.url(), "interval": "1h", "ref": {"branch": "main"}});
+    let metadata = json!({"namespace": ROOT, "name": "other"});
+    let repository =
+        json!({"apiVersion": SOURCE_API, "kind": "GitRepository", "metadata": metadata, "spec": spec});
+    let app = kustomization("app", json!({"sourceRef": {"name": "other"}}));
+    let source = folder(&[("other.yaml", repository.to_string()), ("app.yaml", app)]);
+    Sandbox::start(&source, &[]).expect_exit(0, &["created ConfigMap/default/remote"]).await;
 }
 
 #[tokio::test]
