@@ -47,6 +47,12 @@ impl Meter {
 
     /// The time ends at `done`. The rest also covers what trails it, such as events.
     pub async fn finish(&mut self, done: Instant) -> Result<Cost> {
+        let requests = self.requests_until_quiet().await?;
+        self.cost(done, &requests)
+    }
+
+    /// Gives up after ten seconds.
+    pub async fn requests_until_quiet(&mut self) -> Result<Vec<AuditedRequest>> {
         let mut requests = self.audit.take()?;
         for _ in 0..20 {
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -56,7 +62,7 @@ impl Meter {
             }
             requests.extend(trailing);
         }
-        self.cost(done, &requests)
+        Ok(requests)
     }
 
     /// For work that never ends.

@@ -103,6 +103,7 @@ impl<'a> Run<'a> {
                 .until_one(self.patience() * 10, app, |k| k.has_applied(&self.rig.revision));
             ready.await.ok_or("the shorter interval was not taken up")?;
         }
+        self.meter.requests_until_quiet().await?;
         self.meter.restart()?;
         sleep(Duration::from_secs(self.options.rest)).await;
         self.meter.cut_off()
