@@ -7,6 +7,8 @@ mod control_plane;
 mod crds;
 mod git;
 mod git_repository;
+mod kustomization;
+mod manager;
 mod install;
 mod ownership;
 mod sandbox;

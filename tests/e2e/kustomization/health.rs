@@ -1,0 +1,87 @@
+use serde_json::{Value, json};
+
+use super::rig::*;
+
+fn is_waiting(status: &Value) -> bool {
+    condition(status, "Healthy")["status"] == "Unknown"
+}
+
+#[tokio::test]
+async fn a_wait_holds_no_worker_and_ends_with_the_rollout_or_a_new_revision() {
+    let rig = Rig::start_with(&["--concurrent=1"], false).await;
+    let web = deployment("web");
+    rig.commit_objects("app", std::slice::from_ref(&web)).await;
+    let app = rig.create("app", json!({"wait": true})).await;
+    assert!(app.status_when(is_waiting).await["lastAppliedRevision"].is_null());
+    rig.deploy("other", json!({}), &[config_map("other", "1")]).await;
+
+    let stuck = json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"});
+    rig.patch_status(&web, json!({"observedGeneration": 1, "conditions": [stuck]})).await;
+    app.failure(
+        "HealthCheckFailed",
+        "failed early due to stalled resources: [Deployment/default/web status: 'Failed']",
+    )
+    .await;
+    rig.roll_out(&web).await;
+    let revision = rig.publish().await;
+    app.ready_at(&revision).await;
+
+    // Once Ready, only a scheduled run judges health. With nothing to apply it leaves Ready alone.
+    rig.patch_status(&web, json!({"availableReplicas": 0, "readyReplicas": 0})).await;
+    rig.commit(&[("README.md", Some("changed"))]).await;
+    let status = app.status_when(is_waiting).await;
+    assert_eq!(
+        (&condition(&status, "Ready")["status"], &status["lastAppliedRevision"]),
+        (&json!("True"), &json!(revision))
+    );
+    app.update(&[config_map("instead", "1")]).await;
+}
+
+#[tokio::test]
+async fn health_checks_watch_objects_that_others_manage() {
+    let rig = Rig::start().await;
+    let revision = rig.commit_objects("app", &[config_map("a", "1")]).await;
+    let checks = json!([{"kind": "Deployment", "name": "db", "namespace": NS}, {"apiVersion": "v1", "kind": "Namespace", "name": NS}]);
+    let app = rig.create("app", json!({"healthChecks": checks})).await;
+    app.status_when(is_waiting).await;
+    rig.requests();
+    rig.cluster.apply(deployment("db")).await;
+    rig.roll_out(&deployment("db")).await;
+    app.ready_at(&revision).await;
+    assert_eq!(rig.object_requests(), [""; 0]);
+
+    app.patch(json!({"spec": {"healthChecks": [{"kind": "Deployment", "name": "db"}]}})).await;
+    app.failure("HealthCheckFailed", "names no namespace").await;
+    app.patch(json!({"spec": {"healthChecks": null}})).await;
+    assert!(condition(&app.ready_at(&revision).await, "Healthy").is_null());
+}
+
+#[tokio::test]
+async fn a_job_may_clean_itself_up_and_a_crashing_pod_fails_its_stateful_set() {
+    let rig = Rig::start().await;
+    let pod_spec = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "job:1"}]});
+    let job = object(
+        "batch/v1",
+        "Job",
+        "once",
+        json!({"spec": {"ttlSecondsAfterFinished": 0, "template": {"spec": pod_spec}}}),
+    );
+    let database = with(deployment("db"), json!({"kind": "StatefulSet"}));
+    let revision = rig.commit_objects("app", &[job.clone(), database.clone()]).await;
+    let app = rig.create("app", json!({"wait": true})).await;
+    app.status_when(is_waiting).await;
+    rig.roll_out(&job).await;
+    rig.delete(&job).await;
+
+    rig.cluster.apply(object("v1", "ServiceAccount", "default", json!({}))).await;
+    let pod = rig
+        .cluster
+        .apply(object("v1", "Pod", "db-0", json!({"metadata": {"labels": {"app": "db"}}, "spec": pod_spec})))
+        .await;
+    let container = json!({"name": "main", "image": "job:1", "imageID": "", "ready": false, "restartCount": 3, "state": {"waiting": {"reason": "CrashLoopBackOff"}}});
+    rig.patch_status(&pod, json!({"phase": "Running", "containerStatuses": [container]})).await;
+    app.failure("HealthCheckFailed", "[StatefulSet/default/db status: 'Failed']").await;
+    rig.roll_out(&database).await;
+    app.ready_at(&revision).await;
+    assert!(rig.live(&job).await.is_none(), "a finished Job must not run again at once");
+}

@@ -1,0 +1,13 @@
+//! The Kustomization controller, between a real Git server and a real API server.
+
+mod applying;
+mod bad_input;
+mod dependencies;
+mod drift;
+mod finalizing;
+mod from_git;
+mod health;
+mod observed;
+mod pruning;
+pub mod rig;
+mod tenants;
