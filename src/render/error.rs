@@ -17,6 +17,8 @@ pub enum Error {
     ComponentNotLocal(String),
     #[error("{path}: {problem}")]
     RootFile { path: String, problem: Problem },
+    #[error("failed to decode Kubernetes YAML from {0}: missing Resource metadata")]
+    StrayFile(String),
     #[error("kustomize build failed: {0}")]
     Build(Arc<kustomize::Error>),
     #[error("{subject}: {problem}")]

@@ -8,7 +8,7 @@ use super::error::Error;
 use super::objects::Collector;
 use super::request::Request;
 use super::root;
-use crate::kustomize::{self, Limits, LoadRestrictor, Options, Order, ParseCache};
+use crate::kustomize::{self, Cause, Limits, LoadRestrictor, Options, Order, ParseCache};
 use crate::manifest::{FileTree, Object, yaml};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -43,7 +43,11 @@ pub fn run(
     };
     let mut output_hash = Sha256::new();
     let mut collector = Collector::new(request);
-    for (position, resource) in kustomize::build(tree, &root.directory, &options)?.into_iter().enumerate() {
+    let built = kustomize::build(tree, &root.directory, &options).map_err(|error| match error.cause() {
+        Cause::Invalid(_) => root.stray_file(tree, limits.yaml).unwrap_or_else(|| error.into()),
+        _ => error.into(),
+    })?;
+    for (position, resource) in built.into_iter().enumerate() {
         if position > 0 {
             output_hash.update("---\n");
         }

@@ -19,6 +19,8 @@ pub struct Root {
     pub kustomization: Value,
     pub unknown_keys: Vec<String>,
     pub lists_resources: bool,
+    /// The entries of a generated kustomization.
+    scanned: Vec<String>,
 }
 
 pub fn prepare(tree: &dyn FileTree, request: &Request, limits: yaml::Limits) -> Result<Root, Error> {
@@ -37,6 +39,24 @@ pub fn prepare(tree: &dyn FileTree, request: &Request, limits: yaml::Limits) -> 
     Ok(root)
 }
 
+impl Root {
+    /// After a failed build: the first scanned file that is no manifest at all. Nobody listed it, so
+    /// the error has to say why it was read.
+    pub fn stray_file(&self, tree: &dyn FileTree, limits: yaml::Limits) -> Option<Error> {
+        let is_stray = |document: &Value| {
+            document.as_object().is_some_and(|fields| {
+                !fields.is_empty()
+                    && !["apiVersion", "kind", "metadata"].iter().any(|key| fields.contains_key(*key))
+            })
+        };
+        let paths = self.scanned.iter().map(|entry| resolve(&self.directory, entry).0);
+        paths.filter(|path| tree.kind(path) == Some(EntryKind::File)).find_map(|path| {
+            let documents = yaml::to_values(&tree.read(&path).ok()?, yaml::Dialect::Resource, limits).ok()?;
+            documents.iter().any(is_stray).then_some(Error::StrayFile(path))
+        })
+    }
+}
+
 fn from_file(
     tree: &dyn FileTree,
     directory: String,
@@ -52,7 +72,13 @@ fn from_file(
         // cluster, so leaving them out would rewrite the objects.
         kustomization["buildMetadata"] = json!(["originAnnotations"]);
     }
-    Ok(Root { directory, kustomization, unknown_keys: file.unknown_keys, lists_resources })
+    Ok(Root {
+        directory,
+        kustomization,
+        unknown_keys: file.unknown_keys,
+        lists_resources,
+        scanned: Vec::new(),
+    })
 }
 
 fn from_listing(tree: &dyn FileTree, directory: String) -> Result<Root, Error> {
@@ -61,7 +87,7 @@ fn from_listing(tree: &dyn FileTree, directory: String) -> Result<Root, Error> {
     // Flux sets this namespace so that kustomize accepts the file, and components inherit it.
     let kustomization =
         if lists_resources { json!({"resources": resources}) } else { json!({"namespace": "_placeholder"}) };
-    Ok(Root { directory, kustomization, unknown_keys: Vec::new(), lists_resources })
+    Ok(Root { directory, kustomization, unknown_keys: Vec::new(), lists_resources, scanned: resources })
 }
 
 /// Depth first, in the order of names. A folder with a kustomization file is one entry.

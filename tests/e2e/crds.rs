@@ -21,7 +21,9 @@ fn the_crds_folder_is_what_the_binary_prints() {
 
 /// Leaves what decides which objects are accepted, but for CEL rules, which are spelt differently.
 fn structure(schema: &Value) -> Value {
-    let Some(fields) = schema.as_object() else { return schema.clone() };
+    let Some(fields) = schema.as_object() else {
+        return schema.as_f64().map_or_else(|| schema.clone(), Value::from);
+    };
     let is_prose = |key: &str, value: &Value| {
         key == "x-kubernetes-validations" || (key == "description" && value.is_string())
     };

@@ -57,6 +57,7 @@ async fn objects_survive_a_shutdown_another_clusters_inventory_and_the_removal_o
         rig.live(&config_map("a", "1")).await.is_some() && rig.live(&config_map("b", "1")).await.is_some()
     );
 
-    rig.cluster.install_crds().await;
+    rig.cluster.kubectl(&["apply", "-f", &format!("crds/{name}.yaml")]);
+    rig.cluster.kubectl(&["wait", "--for=condition=Established", "crd", name]);
     rig.deploy("again", json!({}), &[config_map("c", "1")]).await;
 }
