@@ -32,9 +32,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    // Fails only if one is installed already.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but needs no C++ toolchain")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::source::http::install_tls_provider();
     let outcome = match CommandLine::parse_from(with_default_command(std::env::args_os().collect())).command {
         Command::Run(args) => run::run(*args),
         Command::Sandbox(args) => sandbox::run(args),

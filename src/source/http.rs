@@ -1,4 +1,4 @@
-//! What the HTTP requests for artifacts and for Git have in common.
+//! What all HTTP requests but those to the API server have in common.
 
 use std::error::Error;
 
@@ -10,14 +10,14 @@ use url::{Host, Url};
 use super::blocking;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Redirects {
+pub enum Redirects {
     Follow,
     Return,
 }
 
 /// Pools of connections, made on first use because making one reads the system's certificates.
 #[derive(Debug)]
-pub(super) struct Clients {
+pub struct Clients {
     redirects: Redirects,
     direct: OnceCell<Client>,
     proxied: OnceCell<Client>,
@@ -39,18 +39,23 @@ impl Clients {
         url: &Url,
         adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
     ) -> reqwest::Result<Client> {
-        // reqwest panics without a default provider. An error here means that there is one already.
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but it is the provider that kube uses"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        install_tls_provider();
         let builder = Client::builder()
             .user_agent(concat!("lockstep/", env!("CARGO_PKG_VERSION")))
             .redirect(if self.redirects == Redirects::Follow { Policy::default() } else { Policy::none() });
         let builder = adjust(if may_use_proxy(url) { builder } else { builder.no_proxy() });
         blocking(move || builder.build()).await
     }
+}
+
+/// reqwest panics without one.
+pub fn install_tls_provider() {
+    // An error means that there is one already.
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it is the provider that kube uses"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 /// `HTTP_PROXY` and `HTTPS_PROXY` do not apply to this machine, as in Go programs.

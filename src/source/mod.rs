@@ -5,7 +5,7 @@ mod digest;
 mod folder;
 pub mod git;
 mod glob;
-mod http;
+pub mod http;
 mod ignore;
 mod limits;
 mod pack;

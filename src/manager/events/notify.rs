@@ -6,12 +6,14 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{Occurrence, Queue};
+use crate::source::http::{Clients, Redirects};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_SECONDS: [u64; 4] = [1, 2, 4, 8];
 
 pub async fn post_all(url: Url, mut queue: Queue) {
-    let client = match reqwest::Client::builder().timeout(TIMEOUT).build() {
+    let client = match Clients::new(Redirects::Follow).custom(&url, |builder| builder.timeout(TIMEOUT)).await
+    {
         Ok(client) => client,
         Err(error) => return tracing::error!(%error, "Cannot post events"),
     };

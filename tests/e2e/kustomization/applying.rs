@@ -121,3 +121,37 @@ async fn a_key_that_leaves_string_data_leaves_the_secret() {
     app.update(&[secret(json!({"a": "1"}))]).await;
     assert_eq!(rig.live(&secret(json!({}))).await.unwrap()["data"], json!({"a": "MQ=="}));
 }
+
+#[tokio::test]
+async fn an_artifact_is_taken_from_any_kind_of_source() {
+    let rig = Rig::start_with(&["--feature-gates=ExternalArtifact=true"], false).await;
+    for (kind, plural) in [
+        ("OCIRepository", "ocirepositories"),
+        ("Bucket", "buckets"),
+        ("ExternalArtifact", "externalartifacts"),
+    ] {
+        let revision = rig.commit_objects(plural, &[config_map(plural, "1")]).await;
+        let app = rig.create(plural, json!({"sourceRef": {"kind": kind}})).await;
+        app.failure("ArtifactFailed", "no matches for kind").await;
+        let group = "source.toolkit.fluxcd.io";
+        let renamed = json!({
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {"group": group, "names": {"kind": kind, "plural": plural}},
+        });
+        rig.cluster
+            .objects()
+            .install_crds([with(widget_crd(&[("v1", true)]), renamed).to_string()])
+            .await
+            .unwrap();
+        let published =
+            rig.cluster.get(SOURCE_API, "GitRepository", NS, "repo").await.unwrap()["status"]["artifact"]
+                .take();
+        let artifact = with(published, json!({"metadata": {"org.opencontainers.image.revision": "origin"}}));
+        let source = object(SOURCE_API, kind, "repo", json!({"status": {"artifact": artifact}}));
+        crate::support::eventually("the kind to be served", async || {
+            rig.cluster.objects().apply(&source).await
+        })
+        .await;
+        assert_eq!(app.ready_at(&revision).await["lastAppliedOriginRevision"], "origin");
+    }
+}

@@ -12,7 +12,7 @@ async fn broken_files_and_rejected_objects_are_named_and_delete_nothing() {
     let uid = rig.uid(&precious).await;
 
     rig.commit(&[("app/objects.yaml", Some("kind: [\n"))]).await;
-    app.failure("BuildFailed", "app/objects.yaml").await;
+    app.failure("BuildFailed", "app/kustomization.yaml: objects.yaml: line 2").await;
     rig.commit(&[("app/kustomization.yaml", None), ("app/objects.yaml", Some("replicas: 1\n"))]).await;
     app.failure("BuildFailed", "missing Resource metadata").await;
     rig.commit(&[("app/objects.yaml", None)]).await;
@@ -20,7 +20,15 @@ async fn broken_files_and_rejected_objects_are_named_and_delete_nothing() {
 
     let bad = |name| with(deployment(name), json!({"spec": {"replicas": -1}}));
     let homeless = cluster_object("v1", "ConfigMap", "homeless", json!({}));
-    let secret = object("v1", "Secret", "s", json!({"stringData": {"pin": 47110815}}));
+    // The refusal names the policy, and so repeats the Secret's value.
+    let secret = object("v1", "Secret", "s", json!({"stringData": {"pin": "canary"}}));
+    let is_refused = async || {
+        let refused = rig.cluster.objects().apply(&object("v1", "Secret", "probe", json!({}))).await.is_err();
+        rig.cluster.objects().delete("v1", "Secret", NS, "probe").await.ok();
+        refused
+    };
+    forbid(&rig, "canary", json!({"resources": ["secrets"], "operations": ["CREATE"]}), "false", is_refused)
+        .await;
     rig.commit_objects("app", &[bad("one"), bad("two"), config_map("good", "1"), homeless, secret]).await;
     let message =
         app.failure("ReconciliationFailed", "Deployment/default/one dry-run failed (Invalid)").await;
@@ -29,7 +37,7 @@ async fn broken_files_and_rejected_objects_are_named_and_delete_nothing() {
     }
     assert!(rig.live(&config_map("good", "1")).await.is_none(), "a stage is applied whole or not at all");
     let event = app.event_saying("Secret/default/s").await.to_string();
-    assert!([message, event, rig.controller.log()].iter().all(|text| !text.contains("47110815")));
+    assert!([message, event, rig.controller.log()].iter().all(|text| !text.contains("canary")));
 
     assert_eq!(rig.uid(&precious).await, uid);
     assert_eq!(app.inventory().await, ["default_precious__ConfigMap"]);
