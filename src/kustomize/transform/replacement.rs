@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::kustomize::decode::{Mode, decode};
-use crate::kustomize::error::{Locate, Result, invalid, unsupported};
+use crate::kustomize::error::{Cause, Locate, Result, invalid, unsupported};
 use crate::kustomize::id::{Gvk, Id, or};
 use crate::kustomize::layer::Layer;
 use crate::kustomize::object::{Object, for_each_scalar};
@@ -120,11 +120,15 @@ fn write(
 ) -> Result<()> {
     layer.budget().nest(steps.len(), "levels of nesting")?;
     if let Ok(Some((Node::Scalar(string), position, rest @ [_, ..]))) = path::descend(root, steps) {
-        let text = write_in_string(layer, &string.text, rest, value, options.create)?;
-        if let Some(Node::Scalar(string)) = path::at_mut(root, &position) {
-            string.text = text.into();
+        match (write_in_string(layer, &string.text, rest, value, options.create), path::at_mut(root, &position)) {
+            (Ok(text), Some(Node::Scalar(string))) => {
+                string.text = text.into();
+                return Ok(());
+            }
+            (Err(error), _) if matches!(error.cause(), Cause::Unsupported(_) | Cause::Limit { .. }) => return Err(error),
+            // kustomize tries again the ordinary way, which either fails or changes nothing.
+            _ => {}
         }
-        return Ok(());
     }
     write_fields(layer, root, steps, value, options)
 }
