@@ -6,6 +6,9 @@ use super::Limits;
 use super::error::{Cause, Result};
 use crate::manifest::yaml::Node;
 
+/// With the deepest YAML on top, this fits a 2 MiB stack.
+const MOST_NESTED_KUSTOMIZATIONS: u64 = 256;
+
 pub struct Budget {
     pub limits: Limits,
     read: Cell<u64>,
@@ -32,7 +35,7 @@ impl Budget {
     /// For a copy of `node` that is put `depth` levels down.
     pub fn add_node(&self, node: &Node, depth: usize) -> Result<()> {
         let (size, height) = measure(node);
-        self.nest(depth + height, "levels of nesting")?;
+        self.nest(depth + height)?;
         self.add(size)
     }
 
@@ -41,12 +44,12 @@ impl Budget {
     }
 
     pub fn visit_kustomization(&self, depth: usize) -> Result<()> {
-        self.nest(depth, "nested kustomizations")?;
+        spend(&Cell::new(0), depth, MOST_NESTED_KUSTOMIZATIONS, "nested kustomizations")?;
         spend(&self.kustomizations, 1, self.limits.objects as u64, "kustomizations")
     }
 
-    pub fn nest(&self, depth: usize, what: &'static str) -> Result<()> {
-        spend(&Cell::new(0), depth, self.limits.yaml.nesting as u64, what)
+    pub fn nest(&self, depth: usize) -> Result<()> {
+        spend(&Cell::new(0), depth, self.limits.yaml.nesting as u64, "levels of nesting")
     }
 }
 

@@ -50,7 +50,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn add_type(&mut self, name: &str, prefix: &str, depth: usize) -> Result<()> {
-        self.budget.nest(depth, "levels of nesting")?;
+        self.budget.nest(depth)?;
         for (key, property) in entries(properties(self.definitions, name)) {
             let path = format!("{prefix}{key}");
             self.budget.add(path.len() + size_of::<Field>())?;

@@ -29,6 +29,8 @@ mod schema;
 mod selector;
 mod spec;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod transform;
 
 use std::sync::Arc;

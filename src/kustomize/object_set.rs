@@ -23,9 +23,12 @@ pub enum Clue<'a> {
     Kind(&'a str),
     Label(&'a str, &'a str),
     Annotation(&'a str, &'a str),
+    /// At most [`LONGEST_NAME_START`] bytes.
+    NameStart(&'a [u8]),
 }
 
-const CLUE_FAMILIES: usize = 6;
+const CLUE_FAMILIES: usize = 7;
+const LONGEST_NAME_START: usize = 24;
 
 impl<'a> Clue<'a> {
     pub fn for_name(name: Option<&'a str>, namespace: Option<&'a str>) -> Option<Self> {
@@ -33,6 +36,10 @@ impl<'a> Clue<'a> {
             (Some(name), Some(namespace)) => Some(Self::NameInNamespace(name, namespace)),
             _ => name.map(Self::Name).or(namespace.map(Self::Namespace)),
         }
+    }
+
+    pub fn name_start(start: &'a str) -> Self {
+        Self::NameStart(&start.as_bytes()[..start.len().min(LONGEST_NAME_START)])
     }
 
     fn family(self) -> usize {
@@ -43,6 +50,7 @@ impl<'a> Clue<'a> {
             Self::Kind(_) => 3,
             Self::Label(..) => 4,
             Self::Annotation(..) => 5,
+            Self::NameStart(_) => 6,
         }
     }
 }
@@ -65,7 +73,12 @@ fn for_each_clue<'a>(object: &'a Object, family: usize, mut visit: impl FnMut(Cl
         }
         3 => object.all_ids().for_each(|id| visit(Clue::Kind(&id.gvk.kind))),
         4 => pairs("labels").for_each(|(key, value)| visit(Clue::Label(&key.text, value.text()))),
-        _ => pairs("annotations").for_each(|(key, value)| visit(Clue::Annotation(&key.text, value.text()))),
+        5 => pairs("annotations").for_each(|(key, value)| visit(Clue::Annotation(&key.text, value.text()))),
+        _ => {
+            for name in object.all_ids().map(|id| id.name.as_bytes()) {
+                (1..=name.len().min(LONGEST_NAME_START)).for_each(|end| visit(Clue::NameStart(&name[..end])));
+            }
+        }
     }
 }
 

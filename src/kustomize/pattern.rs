@@ -38,6 +38,12 @@ impl Pattern {
         }
     }
 
+    /// What every match starts with, for a name such as `widgets.example.com` whose dots match anything.
+    pub fn start(&self) -> Option<&str> {
+        let Self::Whole(text) = self else { return None };
+        Some(text.split_once('.')?.0).filter(|start| !start.is_empty())
+    }
+
     /// The only text that matches, if there is just one.
     pub fn literal(&self) -> Option<&str> {
         match self {

@@ -78,6 +78,7 @@ impl Selector {
         clues.extend(self.labels.required_pairs().map(|(key, value)| Clue::Label(key, value)));
         clues.extend(self.annotations.required_pairs().map(|(key, value)| Clue::Annotation(key, value)));
         clues.extend(self.kind.literal().map(Clue::Kind));
+        clues.extend(self.name.start().map(Clue::name_start));
         clues
     }
 }

@@ -3,6 +3,7 @@
 
 pub mod support;
 
+mod build;
 mod control_plane;
 mod crds;
 mod git;

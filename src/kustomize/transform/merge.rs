@@ -13,7 +13,7 @@ use super::merge_list;
 use crate::kustomize::edit;
 use crate::kustomize::error::{Locate, Result, invalid};
 use crate::kustomize::schema::{Schema, Schemas};
-use crate::manifest::yaml::{Map, Node};
+use crate::manifest::yaml::{Map, Node, Scalar};
 
 pub const DIRECTIVE: &str = "$patch";
 
@@ -135,7 +135,7 @@ fn walk_map(sides: Sides<'_>) -> Result<Outcome> {
     })
 }
 
-type Entry = (crate::manifest::yaml::Scalar, Node);
+type Entry = (Scalar, Node);
 
 /// `None` if nothing changed.
 fn walk_fields(

@@ -9,11 +9,14 @@ use indexmap::IndexSet;
 
 use super::merge::{self, DIRECTIVE, Directive, Outcome, Sides};
 use crate::kustomize::edit;
-use crate::kustomize::error::Result;
+use crate::kustomize::error::{Cause, Result};
 use crate::manifest::yaml::{Node, Seq, Text};
 
 /// In a list of scalars, an entry is its own key.
 const ITSELF: &str = "";
+
+/// [`complete_rows`] compares every pair.
+const MOST_ROWS_TO_COMPLETE: u64 = 4096;
 
 pub fn walk(sides: Sides<'_>, keys: &[&str]) -> Result<Outcome> {
     let mut patch = sides.patch.map_or(Vec::new(), |patch| patch.items().to_vec());
@@ -24,7 +27,7 @@ pub fn walk(sides: Sides<'_>, keys: &[&str]) -> Result<Outcome> {
         _ => None,
     };
     let keys = if keys.is_empty() { &[ITSELF] } else { keys };
-    let (keys, rows) = key_rows(patch.iter().chain(object.iter().flatten()), keys);
+    let (keys, rows) = key_rows(patch.iter().chain(object.iter().flatten()), keys)?;
     let schema = sides.schema.map(|schema| sides.schemas.of_items(schema)).transpose()?.flatten();
     let list = |items| List::new(items, keys[0]);
     let mut lists = Box::new(match object {
@@ -61,7 +64,7 @@ fn key_text<'a>(item: &'a Node, key: &str) -> Option<&'a str> {
 fn key_rows<'a, 'k>(
     items: impl Iterator<Item = &'a Node>,
     keys: &[&'k str],
-) -> (Vec<&'k str>, Vec<Vec<Text>>) {
+) -> Result<(Vec<&'k str>, Vec<Vec<Text>>)> {
     let value = |item: &Node, key| {
         if key == ITSELF { item.text().into() } else { edit::field_text(item, key).into() }
     };
@@ -71,13 +74,20 @@ fn key_rows<'a, 'k>(
     let mut used: Vec<_> =
         (0..keys.len()).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
     if keys.len() > 1 && used.iter().any(|&column| rows.iter().any(|row| row[column].is_empty())) {
+        if rows.len() as u64 > MOST_ROWS_TO_COMPLETE {
+            return Err(Cause::Limit {
+                limit: MOST_ROWS_TO_COMPLETE,
+                what: "entries in a list where some lack a merge key",
+            }
+            .into());
+        }
         complete_rows(&mut rows);
     }
     if used.is_empty() {
         used = (0..keys.len()).collect();
     }
     let rows = rows.iter().map(|row| used.iter().map(|&column| row[column].clone()).collect()).collect();
-    (used.iter().map(|&column| keys[column]).collect(), rows)
+    Ok((used.iter().map(|&column| keys[column]).collect(), rows))
 }
 
 /// Two rows that agree wherever both have a value each gain the values of the other.

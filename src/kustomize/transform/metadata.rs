@@ -19,23 +19,37 @@ pub fn add_pairs(budget: &Budget, pairs: &Pairs, fields: &[Field], objects: &mut
     objects.edit_all(|object| {
         let gvk = object.id().gvk.clone();
         let is_shared = fields.iter().filter(|field| gvk.matches(&field.gvk)).count() > 1;
-        let values: Vec<_> = pairs
-            .iter()
-            .map(|(key, value)| (key, if is_shared { object.link(value) } else { value.clone() }))
-            .collect();
+        let link =
+            |(key, value): &(_, Scalar)| (*key, if is_shared { object.link(value) } else { value.clone() });
+        let values: Vec<_> = pairs.iter().map(link).collect();
         let mut replaced = false;
         fields::visit_all(fields, &gvk, object.node_mut(), Create::Map, &mut |map| {
-            budget.add(size)?;
-            values.iter().try_for_each(|(key, value)| {
-                replaced |= map.get(key).is_some();
-                edit::set_field(map, key, Node::Scalar(value.clone()))
-            })
+            replaced |= set_pairs(map, &values)?;
+            budget.add(size)
         })?;
         if replaced {
             object.follow_links();
         }
         Ok(())
     })
+}
+
+/// `pairs` is sorted by key. Tells whether the map had any of them.
+fn set_pairs(map: &mut Node, pairs: &[(&str, Scalar)]) -> Result<bool> {
+    let Some(map) = edit::map_mut(map)? else { return Ok(false) };
+    let mut is_set = vec![false; pairs.len()];
+    for (key, old) in map.entries_mut() {
+        if let Ok(index) = pairs.binary_search_by_key(&key.text.as_str(), |pair| pair.0) {
+            *old = edit::in_place_of(old, Node::Scalar(pairs[index].1.clone()));
+            is_set[index] = true;
+        }
+    }
+    let missing = pairs.iter().zip(&is_set).filter(|(_, is_set)| !**is_set);
+    let entry = |((key, value), _): (&(&str, Scalar), _)| {
+        (Scalar::new(*key, Tag::Unset), edit::fresh(Node::Scalar(value.clone())))
+    };
+    map.entries_mut().extend(missing.map(entry));
+    Ok(is_set.contains(&true))
 }
 
 #[derive(Clone, Copy)]

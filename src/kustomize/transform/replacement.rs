@@ -118,14 +118,19 @@ fn write(
     value: &Node,
     options: &FieldOptions,
 ) -> Result<()> {
-    layer.budget().nest(steps.len(), "levels of nesting")?;
+    layer.budget().nest(steps.len())?;
     if let Ok(Some((Node::Scalar(string), position, rest @ [_, ..]))) = path::descend(root, steps) {
-        match (write_in_string(layer, &string.text, rest, value, options.create), path::at_mut(root, &position)) {
+        match (
+            write_in_string(layer, &string.text, rest, value, options.create),
+            path::at_mut(root, &position),
+        ) {
             (Ok(text), Some(Node::Scalar(string))) => {
                 string.text = text.into();
                 return Ok(());
             }
-            (Err(error), _) if matches!(error.cause(), Cause::Unsupported(_) | Cause::Limit { .. }) => return Err(error),
+            (Err(error), _) if matches!(error.cause(), Cause::Unsupported(_) | Cause::Limit { .. }) => {
+                return Err(error);
+            }
             // kustomize tries again the ordinary way, which either fails or changes nothing.
             _ => {}
         }

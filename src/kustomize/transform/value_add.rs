@@ -55,7 +55,7 @@ pub fn run(layer: &Layer<'_>, mut settings: Settings, objects: &mut ObjectSet) -
             .filter(|name| !name.is_empty())
             .map(Step::parse)
             .collect::<Result<_>>()?;
-        layer.budget().nest(steps.len(), "levels of nesting")?;
+        layer.budget().nest(steps.len())?;
         for slot in Selector::new(&target.selector)?.patch_targets(objects) {
             layer.budget().add(value.len())?;
             objects.edit(slot, |object| match target.field_path.as_str() {

@@ -5,10 +5,13 @@ mod emit;
 mod events;
 mod json;
 mod key_order;
+mod masks;
 mod node;
 mod parse;
 mod resolve;
 mod style;
+#[cfg(test)]
+mod tests;
 mod timestamp;
 
 use serde_json::Value;

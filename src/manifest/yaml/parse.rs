@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 
 use super::events::{Event, Parser};
-use super::{Dialect, Error, Limits, Map, Node, Scalar, Seq, Style, Tag};
+use super::{Dialect, Error, Limits, Map, Node, Scalar, Seq, Style, Tag, masks};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -59,6 +59,19 @@ pub fn split_documents(text: &[u8]) -> Result<Vec<(usize, &[u8])>, Error> {
 
 fn parse_one(text: &[u8], line: usize, dialect: Dialect, limits: Limits) -> Result<Option<Document>, Error> {
     let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    build(text, false, line, dialect, limits).or_else(|error| match (&error, masks::hide(text)) {
+        (Error::Syntax { .. }, Some(masked)) => build(masked.as_bytes(), true, line, dialect, limits),
+        _ => Err(error),
+    })
+}
+
+fn build(
+    text: &[u8],
+    is_masked: bool,
+    line: usize,
+    dialect: Dialect,
+    limits: Limits,
+) -> Result<Option<Document>, Error> {
     let mut parser = Parser::new(text);
     let mut builder = Builder::new(text.len(), dialect, limits);
     let mut first_line = None;
@@ -73,7 +86,8 @@ fn parse_one(text: &[u8], line: usize, dialect: Dialect, limits: Limits) -> Resu
             Event::Scalar { anchor, tag, text: value, style } => {
                 let source = text.get(position.bytes).unwrap_or_default();
                 builder.check_scalar(source, value, style)?;
-                builder.scalar(anchor, scalar(tag, value, style));
+                let revealed = is_masked.then(|| masks::reveal(value, style));
+                builder.scalar(anchor, scalar(tag, revealed.as_deref().unwrap_or(value), style));
             }
             Event::Alias(name) => builder.alias(name)?,
             Event::Open { anchor, is_map, flow } => builder.open(anchor, is_map, flow)?,

@@ -1,0 +1,5 @@
+kind: Component
+namespace: shop
+configurations: [references.yaml]
+secretGenerator:
+- {name: login, envs: [login.txt]}

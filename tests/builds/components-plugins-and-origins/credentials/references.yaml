@@ -1,0 +1,3 @@
+nameReference:
+- kind: Secret
+  fieldSpecs: [{kind: Widget, path: spec/login}]

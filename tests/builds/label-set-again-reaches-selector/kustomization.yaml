@@ -1,0 +1,3 @@
+resources: [base]
+labels:
+- pairs: {app: new, team: "1"}

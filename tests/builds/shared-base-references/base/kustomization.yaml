@@ -1,0 +1,3 @@
+resources: [objects.yaml]
+configMapGenerator:
+- {name: settings, literals: [colour=none, 'motto="<fast> & safe"']}

@@ -1,0 +1,2 @@
+namePrefix: blue-
+resources: [../base]

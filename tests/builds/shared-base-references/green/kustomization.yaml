@@ -1,0 +1,4 @@
+namePrefix: green-
+resources: [../base]
+configMapGenerator:
+- {name: settings, behavior: merge, literals: [colour=green]}

@@ -1,0 +1,9 @@
+resources: [pod.yaml]
+patches:
+- path: patch.yaml
+- target: {labelSelector: tier in (front)}
+  patch: |
+    kind: Pod
+    metadata:
+      name: ignored
+      annotations: {note: null}
