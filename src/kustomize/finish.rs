@@ -4,7 +4,7 @@ use super::accumulate::{self, Gathered};
 use super::error::{Locate, Result, invalid};
 use super::fields::Field;
 use super::files::Files;
-use super::id::or;
+use super::id::{Gvk, or};
 use super::layer::{Layer, Session};
 use super::object::{Object, is_build_annotation};
 use super::object_set::ObjectSet;
@@ -91,12 +91,15 @@ fn sort(layer: &Layer<'_>, objects: &mut [Object]) -> Result<()> {
 }
 
 fn sort_by_kind(objects: &mut [Object], kinds: Option<&KindOrder>) {
+    // The core Namespace comes before the kinds of that name in other groups.
+    let namespaces = objects.iter().map(|object| &object.id().gvk).filter(|gvk| gvk.kind == "Namespace");
+    let first_namespace = namespaces.map(Gvk::sort_text).min().unwrap_or_default();
     objects.sort_by_cached_key(|object| {
         let (id, gvk) = (object.id(), &object.id().gvk);
         let rank =
             kinds.map_or_else(|| gvk.default_rank(), |kinds| gvk.rank(&kinds.order_first, &kinds.order_last));
-        // The core Namespace comes before the kinds of that name in other groups.
-        let leads = gvk.kind == "Namespace" && gvk.group.is_empty() && rank != 0;
-        (rank, !leads, gvk.sort_text(), [or(&id.namespace, "~X"), or(&id.name, "~N")].join("|"))
+        let leads = gvk.kind == "Namespace" && gvk.group.is_empty();
+        let kind = if leads { first_namespace.clone() } else { gvk.sort_text() };
+        (rank, kind, !leads, [or(&id.namespace, "~X"), or(&id.name, "~N")].join("|"))
     });
 }

@@ -201,6 +201,7 @@ impl<'a> Matcher<'a> {
                 seq.items_mut().push(blank);
                 return Ok(vec![index]);
             }
+            Step::Key("") => return Err(invalid("the path has an empty part")),
             Step::Last => "-",
             Step::Key(key) => key,
         };

@@ -198,6 +198,9 @@ fn write_in_string(
     value: &Node,
     create: bool,
 ) -> Result<String> {
+    if text.contains("\n---") {
+        return Err(unsupported("a replacement inside YAML text that has several documents"));
+    }
     let mut document = yaml::parse_first(text.as_bytes(), Dialect::Resource, layer.budget().limits.yaml)?;
     if create && document.is_null() && !text.trim().is_empty() {
         return Ok(text.into());

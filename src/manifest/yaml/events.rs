@@ -90,6 +90,9 @@ impl<'input> Parser<'input> {
         if let Some(context) = context {
             problem = format!("{problem} {}", String::from_utf8_lossy(context));
         }
+        if self.input.get(parser.problem_mark.index as usize) == Some(&b'\t') {
+            problem.push_str(" (indent with spaces, not tabs)");
+        }
         let line = if parser.error == sys::YAML_READER_ERROR {
             self.input.iter().take(parser.problem_offset as usize).filter(|&&byte| byte == b'\n').count()
         } else if parser.error == sys::YAML_SCANNER_ERROR && context.is_some() {

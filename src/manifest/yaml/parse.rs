@@ -21,7 +21,7 @@ pub fn parse_resources(text: &[u8], limits: Limits) -> Result<Vec<Document>, Err
     parse_all(text, Dialect::Resource, limits)
 }
 
-/// The first document, or null. What follows it is not read.
+/// The first document, or null.
 pub fn parse_first(text: &[u8], dialect: Dialect, limits: Limits) -> Result<Node, Error> {
     Ok(parse_one(text, 1, dialect, limits)?.map_or_else(Node::null, |document| document.root))
 }
@@ -95,7 +95,23 @@ fn build(
         }
         first_line.get_or_insert(builder.line);
     }
+    // kustomize drops such a document without a word, and its objects would then be pruned.
+    if dialect == Dialect::Resource && has_another_document(&mut parser) {
+        return Err(builder.error(
+            "this `---` does not separate documents: save the file as UTF-8 with LF or CRLF line ends",
+        ));
+    }
     Ok(builder.nodes.pop().map(|root| Document { root, line: first_line.unwrap_or(line) }))
+}
+
+fn has_another_document(parser: &mut Parser<'_>) -> bool {
+    loop {
+        match parser.next() {
+            Ok((Event::Open { .. }, _)) => return true,
+            Ok((Event::StreamEnd, _)) | Err(_) => return false,
+            Ok(_) => {}
+        }
+    }
 }
 
 fn scalar(tag: Option<&[u8]>, text: &str, style: Style) -> Scalar {

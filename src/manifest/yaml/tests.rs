@@ -100,6 +100,20 @@ fn errors_give_the_line_within_the_file() {
 }
 
 #[test]
+fn a_tab_in_the_indentation_is_named() {
+    assert!(failure("a:\n\tb: 1\n").ends_with("(indent with spaces, not tabs)"));
+}
+
+#[test]
+fn documents_that_kustomize_would_silently_drop_are_an_error() {
+    assert!(failure("a: 1\r---\rb: 1\r").contains("LF or CRLF"));
+    let utf16: Vec<_> = "\u{feff}a: 1\n---\nb: 1\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(
+        to_values(&utf16, Dialect::Resource, Limits::default()).unwrap_err().to_string().contains("UTF-8")
+    );
+}
+
+#[test]
 fn nesting_is_limited_also_through_aliases() {
     let nested = |depth: usize, inner: &str| format!("{}{inner}{}", "[".repeat(depth), "]".repeat(depth));
     assert!(read(&nested(256, ""), Dialect::Resource).is_ok());
