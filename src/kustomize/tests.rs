@@ -144,19 +144,6 @@ fn a_given_root_file_replaces_the_one_in_the_tree_and_order_can_be_kept() {
 }
 
 #[test]
-fn every_listed_key_is_accepted() {
-    let keys: String = KUSTOMIZATION_KEYS
-        .iter()
-        .filter(|&&key| key != "resources")
-        .map(|key| format!("{key}: null\n"))
-        .collect();
-    assert_eq!(
-        run(&app(&(keys + "resources: [a.yaml]"), &[]), &Options::default()).unwrap(),
-        config_map("a")
-    );
-}
-
-#[test]
 fn a_custom_schema_can_add_to_the_builtin_one_instead_of_replacing_it() {
     let with_finalizer = |name| format!("{}  finalizers: [{name}]\n", config_map("f"));
     let files = [

@@ -198,8 +198,10 @@ impl Builder {
 
     fn alias(&mut self, name: &[u8]) -> Result<(), Error> {
         let Some(anchored) = self.anchors.get(name).cloned() else {
-            let name = String::from_utf8_lossy(name);
-            return Err(self.error(format!("no complete anchor `&{name}` comes before this alias")));
+            // The name is left out, since it may be a password that lacks its quotes.
+            return Err(
+                self.error("no complete anchor comes before this alias (quote text that starts with `*`)")
+            );
         };
         self.check_depth(anchored.height)?;
         self.size = self.size.saturating_add(anchored.size);

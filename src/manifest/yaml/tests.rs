@@ -94,7 +94,7 @@ fn byte_order_marks_line_endings_and_empty_documents_change_nothing() {
 #[test]
 fn errors_give_the_line_within_the_file() {
     assert!(failure("a: 1\n---\nb:\n\tc: 1\n").starts_with("line 4: "));
-    assert!(failure("a: &x 1\n---\nb: *x\n").starts_with("line 3: no complete anchor `&x`"));
+    assert!(failure("a: &x 1\n---\nb: *x\n").starts_with("line 3: no complete anchor"));
     assert!(failure("a: 1\n--- b\n").starts_with("line 2: only a comment"));
     assert!(failure("a: &a [*a]").contains("anchor"));
 }

@@ -234,6 +234,7 @@ fn an_error_never_quotes_the_value_of_a_secret() {
         ("a.yaml", secret("stringData: {pin: 31337}")),
         ("a.yaml", secret("data: {pin: [31337]}")),
         ("a.yaml", secret("stringData: '31337'")),
+        ("a.yaml", secret("stringData: {pin: *31337}")),
         ("a.yaml", secret("stringData: {pin: !!int x31337}")),
         ("a.yaml", secret("stringData: {pin: \"31337}")),
         ("a.yaml", secret("stringData: {pin: '31337', pin: '31337'}")),
