@@ -10,7 +10,7 @@ use super::check::{Check, Checked, Write};
 use super::health::POLL_INTERVAL;
 use super::ledger::{Item, Ledger};
 use super::order::{Stage, by_rank, is_crd, rank};
-use super::repair::{Need, Verified};
+use super::repair::{Need, Standing, Verified};
 use super::write::{Written, write};
 use super::{Change, Failure, Inventory, Target};
 use crate::manifest::ObjectId;
@@ -115,7 +115,8 @@ impl Ledger {
         run: &mut Run<'_, J>,
         needs: &[bool],
     ) -> Result<(), Stop<J::Error>> {
-        let is_scheduled = self.stage_wait.is_some() || self.items.iter().any(|item| item.standing.due);
+        let is_scheduled = self.stage_wait.is_some()
+            || self.items.iter().any(|item| item.standing.due && !item.is_confirmed());
         // Following all at once starts the watches together, and lets one write record every stage.
         // What fails here is tried again, and reported, when its stage comes.
         let began = Instant::now();
@@ -287,7 +288,7 @@ impl Ledger {
             .iter_mut()
             .filter(|item| item.stage == stage)
             .take(1)
-            .for_each(|item| item.standing.due = true);
+            .for_each(|item| item.standing = Standing::default());
         Stop::Failed(vec![Failure {
             message: format!("timeout waiting for: [{}]", awaited.join(", ")),
             transient: true,

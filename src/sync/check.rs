@@ -41,9 +41,14 @@ impl Check<'_> {
         let desired = self.object.to_value();
         let switches = self.target.owner.switches(&desired);
         if switches.ignored || switches.create_only {
-            let exists = self.read().await?.is_some();
-            if exists || switches.ignored {
-                return Ok(self.skipped());
+            self.read().await?;
+            match self.fingerprint() {
+                // We created it, and may still be waiting for it to be healthy.
+                Some(live) if self.is_repair && self.was_in_sync => {
+                    return Ok(Checked::Settled(Verified::InSync(live)));
+                }
+                None if !switches.ignored => {}
+                _ => return Ok(self.skipped()),
             }
         }
         // The dry-run goes first: for a new object, and for an unchanged one, it is the only request.
@@ -88,7 +93,11 @@ impl Check<'_> {
             return Ok(self.skipped());
         }
         let first = needs_cleanup(&live).then_some(Preparation::CleanUp);
-        if first.is_none() && self.fingerprint() == Some(outcome.fingerprint) {
+        // Some other change led here, and it must not release the brakes.
+        let is_equal = |live: Fingerprint| {
+            live == outcome.fingerprint || (self.is_repair && live.equals_but_for_brakes(outcome.fingerprint))
+        };
+        if first.is_none() && self.fingerprint().is_some_and(is_equal) {
             return Ok(Checked::Settled(Verified::InSync(outcome.fingerprint)));
         }
         // It may be moving to the other owner. Taking it back at once would start a fight, or undo the move.
@@ -106,7 +115,9 @@ impl Check<'_> {
             self.target.cluster.discovery.invalidate();
         }
         // Its Namespace or CRD is being deleted, or has been. That is not ours to undo at once.
-        if self.is_repair && (error.has_code(404) || error.has_cause("NamespaceTerminating")) {
+        let is_terminating = error.has_cause("NamespaceTerminating")
+            || error.to_string().contains("custom resource definition is terminating");
+        if self.is_repair && (error.has_code(404) || is_terminating) {
             return Ok(Checked::Settled(Verified::PutOff));
         }
         let failure = Failure::of_dry_run(&self.id(), &error);

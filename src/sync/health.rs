@@ -36,6 +36,10 @@ pub struct Unhealthy {
 }
 
 impl Unhealthy {
+    pub fn in_progress(id: ObjectId, reason: &str) -> Self {
+        Self { id, verdict: Verdict::new(Status::InProgress, reason), needs_poll: false }
+    }
+
     fn unknown(id: ObjectId, error: &Error) -> Self {
         Self { id, verdict: Verdict::new(Status::Unknown, error.to_string()), needs_poll: true }
     }
@@ -102,7 +106,13 @@ impl Ledger {
     }
 
     pub(super) async fn health_of_stage(&mut self, target: &Target<'_>, range: Range<usize>) -> Health {
-        let judged = self.items[range].iter_mut().filter_map(|item| item.live.as_mut()).collect();
+        // Nothing is about to restore one whose deletion waits for a scheduled run.
+        let is_awaited = |item: &&mut Item| {
+            item.standing.is_skipped()
+                || !item.live.as_ref().is_some_and(|live| matches!(live.cached(), Cached::Missing(Some(_))))
+        };
+        let judged =
+            self.items[range].iter_mut().filter(is_awaited).filter_map(|item| item.live.as_mut()).collect();
         let health = judge_all(target, judged, false).await;
         self.conclude(health)
     }

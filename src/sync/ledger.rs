@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::time::Instant;
 
 use super::order::{Stage, rank};
-use super::repair::Standing;
+use super::repair::{Standing, Verified};
 use super::{Failure, Inventory, Target};
 use crate::cluster::{Cached, Error, Followed, Key, Kind, Scope, Summary};
 use crate::manifest::{Object, ObjectId};
@@ -89,7 +89,15 @@ impl Ledger {
         self.signals.wants_health.store(wanted, Ordering::SeqCst);
     }
 
-    /// The desired objects whose kinds are served, in the order of applying.
+    /// The applied objects of one kind.
+    pub fn applied_ids<'a>(&'a self, group: &'a str, kind: &'a str) -> impl Iterator<Item = ObjectId> + 'a {
+        self.items
+            .iter()
+            .filter(move |item| item.object.id.is(group, kind) && !item.standing.is_skipped())
+            .map(Item::id)
+    }
+
+    /// The desired objects whose ids are known, in the order of applying.
     pub fn inventory(&self) -> Inventory {
         self.items.iter().filter_map(Item::inventory_entry).collect()
     }
@@ -101,12 +109,13 @@ impl Item {
         self.live.as_ref().map_or_else(|| self.object.id.clone(), |live| live.kind().id(live.key()))
     }
 
-    fn is_confirmed(&self) -> bool {
+    pub fn is_confirmed(&self) -> bool {
         self.live.as_ref().is_some_and(|live| self.standing.is_confirmed_by(&live.cached()))
     }
 
     pub fn inventory_entry(&self) -> Option<(String, String)> {
-        self.live.is_some().then(|| (self.id().to_inventory_id(), self.object.version.clone()))
+        (self.live.is_some() || self.standing.is_skipped())
+            .then(|| (self.id().to_inventory_id(), self.object.version.clone()))
     }
 
     /// Joins the watch of the object's kind, which must precede any request for the object.
@@ -116,9 +125,27 @@ impl Item {
         signals: &Arc<Signals>,
         since: Instant,
     ) -> Result<(), Failure> {
-        if self.live.is_some() {
+        if self.live.is_some() || !self.standing.due {
             return Ok(());
         }
+        match self.resolve(target, since).await {
+            Ok(kind) => {
+                self.live = Some(signals.follow_owned(
+                    target,
+                    &kind,
+                    kind.key(&self.object.id.namespace, &self.object.id.name),
+                ))
+            }
+            // An object that is never written does not need its kind to exist.
+            Err(_) if target.owner.switches(&self.object.to_value()).ignored => {
+                self.standing.settle(Verified::Skipped(None))
+            }
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+
+    async fn resolve(&self, target: &Target<'_>, since: Instant) -> Result<Arc<Kind>, Failure> {
         let Object { id, version, .. } = &self.object;
         let found = target.cluster.discovery.find(&id.group, &id.kind, Some(version), since).await;
         let kind = found.map_err(|error: Error| Failure::of_dry_run(id, &error))?;
@@ -127,8 +154,7 @@ impl Item {
                 format!("{id} namespace not specified: set metadata.namespace or spec.targetNamespace");
             return Err(Failure { message, transient: false });
         }
-        self.live = Some(signals.follow_owned(target, &kind, kind.key(&id.namespace, &id.name)));
-        Ok(())
+        Ok(kind)
     }
 }
 

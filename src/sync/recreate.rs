@@ -6,20 +6,24 @@ use crate::cluster::Error;
 use crate::manifest::ObjectId;
 
 /// How the API server, CEL rules and common webhooks word the refusal to change a field.
-const IMMUTABILITY: [&str; 6] = [
-    "immutable",
-    "may not change",
+const IMMUTABILITY: [&str; 3] = ["is immutable", "are immutable", "immutable field"];
+
+/// How the API server's own validation words it for some kinds.
+const BUILT_IN_IMMUTABILITY: [&str; 7] = [
+    "may not change once set",
+    "pod updates may not change fields",
     "cannot change roleRef",
     "updates to statefulset spec for fields other than",
-    "may not be changed in an update",
-    "are forbidden",
+    "updates to parameters are forbidden",
+    "updates to provisioner are forbidden",
+    "updates to reclaimPolicy are forbidden",
 ];
 
-/// A typo is rejected as invalid too, so the code of the answer proves nothing.
+/// A typo and a policy's denial are rejections too, so the code of the answer proves nothing.
 pub fn names_immutable_field(error: &Error) -> bool {
-    error.status().is_some_and(|status| {
-        status.code < 500 && IMMUTABILITY.iter().any(|phrase| status.message.contains(phrase))
-    })
+    let Some(status) = error.status().filter(|status| status.code < 500) else { return false };
+    let says_any = |phrases: &[&str]| phrases.iter().any(|phrase| status.message.contains(phrase));
+    says_any(&IMMUTABILITY) || (status.code == 422 && says_any(&BUILT_IN_IMMUTABILITY))
 }
 
 /// An object's own switch beats its owner's, and is the only way to recreate one that holds data.
@@ -37,6 +41,19 @@ pub fn is_allowed(id: &ObjectId, owner_forces: bool, desired: Switches, live: Sw
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_policys_denial_is_not_immutability() {
+        for (code, message, want) in [
+            (422, "spec.selector: Invalid value: field is immutable", true),
+            (422, "parameters: Forbidden: updates to parameters are forbidden.", true),
+            (403, "changes are forbidden during the freeze", false),
+            (422, "ConfigMap \"immutable-settings\" is invalid: bad label", false),
+        ] {
+            let error = Error::Refused(kube::core::Status::failure(message, "").with_code(code).boxed());
+            assert_eq!(names_immutable_field(&error), want, "{message}");
+        }
+    }
 
     #[test]
     fn force_spares_data_and_protected_objects_unless_they_ask_for_it() {

@@ -9,6 +9,7 @@ use super::{Pass, source};
 use crate::api::conditions::{Conditions, READY};
 use crate::api::kustomization::{Dependency, SourceKind, SourceReference};
 use crate::cluster::{Client, Followed, Key, Whole};
+use crate::manifest::ObjectId;
 
 /// The parts of another Kustomization that matter here. Its inventory may be large.
 #[derive(Deserialize)]
@@ -24,6 +25,8 @@ struct PeerSpec {
     source_ref: SourceReference,
     #[serde(default)]
     depends_on: Vec<Dependency>,
+    #[serde(default)]
+    suspend: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,10 +47,9 @@ pub async fn check(
 ) -> Result<(), Problem> {
     *blocker = None;
     let own = pass.key();
-    let own_source = (pass.spec.source_ref.kind, source::key(&own.namespace, &pass.spec.source_ref));
+    let own_source = source_of(own, &pass.spec.source_ref);
     for key in keys(own, &pass.spec.depends_on) {
-        let waker = pass.waker();
-        let mut dependency = Followed::new(pass.siblings(), key.clone(), move |_, _| waker.wake());
+        let mut dependency = follow(pass, key.clone());
         let complaint = match dependency.read(client).await {
             Ok(Some(object)) => complaint(&key, &object, &own_source, revision).map(String::from),
             Ok(None) => Some(format!(
@@ -71,6 +73,41 @@ pub async fn check(
     Ok(())
 }
 
+/// Of Kustomizations that look healthy, the first that shares our source and is Ready only for an older
+/// revision. It is left in `blocker`.
+pub async fn first_lagging(
+    client: &Client,
+    pass: &Pass,
+    ids: Vec<ObjectId>,
+    revision: &str,
+    blocker: &mut Option<Followed<Whole>>,
+) -> Option<ObjectId> {
+    *blocker = None;
+    let own_source = source_of(pass.key(), &pass.spec.source_ref);
+    for id in ids {
+        let mut child = follow(pass, Key::new(&id.namespace, &id.name));
+        let object = child.read(client).await;
+        let lags = |object: &Whole| {
+            object.decode::<Peer>().is_ok_and(|peer| !peer.spec.suspend)
+                && complaint(child.key(), object, &own_source, revision).is_some()
+        };
+        if object.map_or(true, |object| object.is_some_and(|object| lags(&object))) {
+            *blocker = Some(child);
+            return Some(id);
+        }
+    }
+    None
+}
+
+fn follow(pass: &Pass, key: Key) -> Followed<Whole> {
+    let waker = pass.waker();
+    Followed::new(pass.siblings(), key, move |_, _| waker.wake())
+}
+
+fn source_of(kustomization: &Key, reference: &SourceReference) -> (SourceKind, Key) {
+    (reference.kind, source::key(&kustomization.namespace, reference))
+}
+
 fn keys(dependant: &Key, dependencies: &[Dependency]) -> Vec<Key> {
     let key = |d: &Dependency| {
         Key::new(source::namespace_or(&dependant.namespace, d.namespace.as_deref()), &d.name)
@@ -91,7 +128,7 @@ fn complaint(
     let Some(Peer { spec, status }) = object.decode().ok().filter(is_ready) else {
         return Some("is not ready");
     };
-    let shares_source = (spec.source_ref.kind, source::key(&key.namespace, &spec.source_ref)) == *own_source;
+    let shares_source = source_of(key, &spec.source_ref) == *own_source;
     (shares_source && status.last_applied_revision.as_deref() != Some(revision))
         .then_some("revision is not up to date")
 }

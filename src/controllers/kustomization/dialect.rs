@@ -12,11 +12,17 @@ const SSA: &str = "kustomize.toolkit.fluxcd.io/ssa";
 const FORCE: &str = "kustomize.toolkit.fluxcd.io/force";
 const PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
 
+/// The second covers requests to Flux's controllers, which would be undone before they are answered.
+const SWITCH_PREFIXES: [&str; 2] = ["lockstep.dev/", "reconcile.fluxcd.io/"];
+
 static FLUX: Dialect = Dialect {
     field_manager: names::APPLY_MANAGER,
     owner_labels: [names::OWNER_NAME_LABEL, names::OWNER_NAMESPACE_LABEL],
     read_switches,
-    is_switch: |key| [RECONCILE, SSA, FORCE, PRUNE].contains(&key) || key.starts_with("lockstep.dev/"),
+    is_switch: |key| {
+        [RECONCILE, SSA, FORCE, PRUNE].contains(&key)
+            || SWITCH_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+    },
     obsolete_marks: &[
         ("annotations", "kubectl.kubernetes.io/last-applied-configuration"),
         ("annotations", "kustomize.toolkit.fluxcd.io/checksum"),

@@ -1,12 +1,15 @@
 //! What is kept between the passes of one Kustomization, and what each pass is for.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::api::Artifact;
 use crate::cluster::{Followed, Whole};
 use crate::manager::{Backoff, Next, Waker};
+use crate::manifest::ObjectId;
 use crate::render::{Rendered, Renderer};
 use crate::source::ArtifactTree;
 use crate::sync::{Change, Ledger};
@@ -99,12 +102,16 @@ pub enum Cause {
 pub struct Attempt {
     pub cause: Cause,
     pub began: Instant,
+    pub artifact: Option<Artifact>,
+    /// The history digest of the build, once there is one.
+    pub digest: Option<String>,
     /// Its dependencies were ready.
     pub is_admitted: bool,
     /// Writes that no event has told of yet.
     pub unreported: Vec<Change>,
-    pub has_applied: bool,
+    pub applied: HashSet<ObjectId>,
     pub has_pruned: bool,
+    pub held: usize,
     pub health_wait: Option<HealthWait>,
 }
 
@@ -149,7 +156,9 @@ pub struct Schedule {
 
 impl Schedule {
     /// The attempt that this pass works on, or the instant to come back at.
-    pub fn attempt(&mut self, inputs: Inputs, now: Instant) -> Result<Attempt, Instant> {
+    pub fn attempt(&mut self, mut inputs: Inputs, now: Instant) -> Result<Attempt, Instant> {
+        // Removing a request is not a request.
+        inputs.requested_at = inputs.requested_at.or_else(|| self.inputs.as_ref()?.requested_at.clone());
         let is_news = self.inputs.as_ref() != Some(&inputs);
         let is_requested = self.inputs.as_ref().is_none_or(|old| old.requested_at != inputs.requested_at);
         let is_timer = self.timer.take_if(|due| *due <= now).is_some();
@@ -167,7 +176,7 @@ impl Schedule {
                 self.timer = None;
                 let unreported = open.map(|open| open.unreported).unwrap_or_default();
                 return Ok(Attempt {
-                    has_applied: !unreported.is_empty(),
+                    applied: unreported.iter().map(|change| change.id.clone()).collect(),
                     unreported,
                     ..Attempt::new(Cause::Scheduled, now)
                 });
@@ -191,6 +200,15 @@ impl Schedule {
         now + delay
     }
 
+    /// Keeps an attempt for the next pass.
+    pub fn keep_open(&mut self, attempt: Attempt) {
+        // The timer of an earlier failure would start the attempt, and its timeout, all over again.
+        if attempt.cause == Cause::Retry && attempt.is_admitted {
+            self.timer = None;
+        }
+        self.open = Some(attempt);
+    }
+
     /// `wait_until` is the deadline of the open attempt, which stands in for the timers.
     pub fn next(&self, wait_until: Option<Instant>) -> Next {
         let retry =
@@ -203,6 +221,10 @@ impl Schedule {
 }
 
 impl Attempt {
+    pub fn has_applied(&self) -> bool {
+        !self.applied.is_empty()
+    }
+
     fn new(cause: Cause, began: Instant) -> Self {
         // A repair restores what was admitted before.
         let is_admitted = cause == Cause::Woken;
@@ -211,7 +233,10 @@ impl Attempt {
             began,
             is_admitted,
             unreported: Vec::new(),
-            has_applied: false,
+            artifact: None,
+            digest: None,
+            held: 0,
+            applied: HashSet::new(),
             has_pruned: false,
             health_wait: None,
         }
@@ -245,6 +270,14 @@ mod tests {
             let cause = schedule.attempt(inputs(requested_at), now).unwrap().cause;
             assert_eq!((cause, schedule.owes_scheduled_check, schedule.owes_verification), want);
         }
+    }
+
+    #[test]
+    fn the_timer_of_an_earlier_failure_does_not_restart_a_wait() {
+        let now = Instant::now();
+        let mut schedule = Schedule { timer: Some(now + Duration::from_secs(30)), ..settled(now) };
+        schedule.keep_open(Attempt { is_admitted: true, ..Attempt::new(Cause::Retry, now) });
+        assert_eq!(schedule.attempt(inputs("1"), now + Duration::from_secs(35)).unwrap().began, now);
     }
 
     #[test]

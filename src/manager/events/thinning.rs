@@ -57,7 +57,7 @@ impl Thinner {
             combined: Series { combined: true, ..Series::default() },
         };
         let similar = source.by_reason.entry(event.reason.clone()).or_insert_with(fresh);
-        // Messages that differ by revision alone are separate Events, since annotations are not updated.
+        // Messages that differ by revision alone are separate Events, so that each keeps its own.
         let series = similar.series(self.hasher.hash_one((&event.message, &event.metadata)), now);
         series.count += 1;
         let refilled_at = source.refilled_at.max(now) + TRICKLE;

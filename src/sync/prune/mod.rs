@@ -231,6 +231,9 @@ async fn read(
     let (discovery, id) = (&target.cluster.discovery, &candidate.id);
     let read_at = async |kind: Arc<Kind>| {
         let key = kind.key(&id.namespace, &id.name);
+        if kind.namespaced && key.namespace.is_empty() {
+            return Ok(None);
+        }
         let object = target.cluster.client.get(&kind, &key).await?;
         Ok::<_, Error>(object.map(|object| Found::new(target, kind, key, object)))
     };

@@ -69,6 +69,7 @@ async fn switches_keep_objects_from_being_written() {
             switched(config_map("ignored", value), "ssa", "ignore"),
             switched(config_map("once", value), "ssa", "IfNotPresent"),
             config_map("frozen", value),
+            switched(widget("v1", "unserved"), "reconcile", "disabled"),
         ]
     };
     let app = rig.deploy("app", json!({"wait": true}), &objects("1")).await;
@@ -82,7 +83,7 @@ async fn switches_keep_objects_from_being_written() {
     for name in ["once", "frozen"] {
         assert_eq!(rig.live(&config_map(name, "")).await.unwrap()["data"]["k"], "1", "{name}");
     }
-    assert_eq!(app.inventory().await.len(), 3);
+    assert_eq!(app.inventory().await.len(), 4);
 }
 
 #[tokio::test]

@@ -55,7 +55,8 @@ async fn drift_that_may_be_deliberate_waits_for_a_scheduled_run() {
         "subjects": [{"kind": "ServiceAccount", "name": "lockstep", "namespace": "own"}],
     });
     let binding = cluster_object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "own", binding);
-    let deleted = [claim("data"), inside("own", "settings"), binding, namespace("doomed")];
+    let deleted =
+        [claim("data"), inside("own", "settings"), binding, namespace("doomed"), widget_crd(&[("v1", true)])];
     let moved = config_map("moved", "1");
     let others = [
         namespace("own"),
@@ -64,9 +65,11 @@ async fn drift_that_may_be_deliberate_waits_for_a_scheduled_run() {
         moved.clone(),
         config_map("sentinel", "1"),
     ];
-    let app = rig.deploy("app", json!({}), &[&deleted[..], &others].concat()).await;
+    let widgets: Vec<_> = (0..20).map(|n| widget("v1", &format!("w{n}"))).collect();
+    let app = rig.deploy("app", json!({}), &[&deleted[..], &others, &widgets].concat()).await;
 
     rig.patch(&deployment("web"), json!({"spec": {"replicas": 5}})).await;
+    rig.patch(&deployment("web"), annotation("example.com/note", "harmless")).await;
     rig.patch(&moved, json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": "successor"}}}))
         .await;
     rig.patch(&claim("data"), json!({"metadata": {"finalizers": null}})).await;

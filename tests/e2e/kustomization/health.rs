@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::rig::*;
+use crate::support::eventually;
 
 fn is_waiting(status: &Value) -> bool {
     condition(status, "Healthy")["status"] == "Unknown"
@@ -84,4 +85,53 @@ async fn a_job_may_clean_itself_up_and_a_crashing_pod_fails_its_stateful_set() {
     rig.roll_out(&database).await;
     app.ready_at(&revision).await;
     assert!(rig.live(&job).await.is_none(), "a finished Job must not run again at once");
+}
+
+#[tokio::test]
+async fn a_waiting_parent_is_ready_only_when_its_children_are_at_its_revision() {
+    let rig = Rig::start().await;
+    rig.commit_objects("gate", &[]).await;
+    rig.commit_objects("child", &[config_map("a", "1")]).await;
+    let gate = rig.create("gate", json!({})).await;
+    let child = kustomization("child", json!({"dependsOn": [{"name": "gate"}]}));
+    let parent = rig.deploy("parent", json!({"wait": true}), &[child]).await;
+
+    // The child stays Ready for a moment at the old revision, while it waits for its gate.
+    gate.patch(json!({"spec": {"suspend": true}})).await;
+    gate.status_when(|status| status["observedGeneration"] == 2).await;
+    let revision = rig.commit_objects("child", &[config_map("a", "2")]).await;
+    rig.app("child").failure("DependencyNotReady", "not up to date").await;
+    assert_ne!(parent.status().await["lastAppliedRevision"], revision);
+
+    // The parent leaves a request to its child in place.
+    rig.cluster.kubectl(&["annotate", "kustomization/child", &format!("{REQUESTED_AT}=by-hand")]);
+    gate.patch(json!({"spec": {"suspend": false}})).await;
+    parent.ready_at(&revision).await;
+    parent.reconcile().await;
+    assert_eq!(rig.app("child").patch(json!({})).await["metadata"]["annotations"][REQUESTED_AT], "by-hand");
+}
+
+#[tokio::test]
+async fn a_wait_outlasts_foreign_edits_and_suspension_and_a_repair_waits_only_for_itself() {
+    let rig = Rig::start().await;
+    let (web, a) = (switched(deployment("web"), "ssa", "IfNotPresent"), config_map("a", "1"));
+    let revision = rig.commit_objects("app", &[web.clone(), a.clone()]).await;
+    let app = rig.create("app", json!({"wait": true})).await;
+    app.status_when(is_waiting).await;
+    rig.patch(&web, annotation("deployment.kubernetes.io/revision", "1")).await;
+    eventually("a second look", async || rig.object_requests().iter().any(|r| r == "get deployments/web"))
+        .await;
+    app.patch(json!({"spec": {"suspend": true}})).await;
+    let status = app.status_when(|status| condition(status, "Healthy")["observedGeneration"] == 2).await;
+    assert!(is_waiting(&status));
+    rig.roll_out(&web).await;
+    assert!(condition(&app.ready_at(&revision).await, "Reconciling").is_null());
+
+    let revision = rig.commit_objects("other", &[deployment("db"), config_map("b", "1")]).await;
+    let other = rig.create("other", json!({"wait": true})).await;
+    rig.roll_out(&deployment("db")).await;
+    other.ready_at(&revision).await;
+    rig.patch_status(&deployment("db"), json!({"availableReplicas": 0, "readyReplicas": 0})).await;
+    rig.delete(&config_map("b", "1")).await;
+    other.status_when(|status| status["history"][0]["totalReconciliations"] == 2).await;
 }

@@ -1,5 +1,6 @@
 //! One pass over a Kustomization that is not being deleted: how it begins and how it ends.
 
+mod health;
 mod steps;
 
 use std::sync::Arc;
@@ -24,9 +25,6 @@ struct Run<'a> {
     report: Report<'a>,
     memory: &'a mut Memory,
     attempt: Attempt,
-    /// The history digest of the build, once there is one.
-    digest: Option<String>,
-    held: usize,
 }
 
 /// Why the steps did not reach their end.
@@ -52,6 +50,11 @@ pub async fn reconcile(
 ) -> Result<Next, manager::Error> {
     let spec = pass.spec.clone();
     let refusal = refusal(&controller.options, &pass.key().namespace, &spec);
+    if spec.suspend
+        && let Some(next) = finish_health_wait(controller, pass, memory).await?
+    {
+        return Ok(next);
+    }
     if spec.suspend || refusal.is_some() {
         // This ends its watches, and makes its next run check everything.
         *memory = Memory::default();
@@ -78,12 +81,31 @@ pub async fn reconcile(
     if report.pass.status.conditions.is_empty() {
         report.answer_request();
     }
-    let mut run = Run { controller, spec, target, report, memory, attempt, digest: None, held: 0 };
+    let mut run = Run { controller, spec, target, report, memory, attempt };
+    run.attempt.artifact = artifact.as_ref().ok().cloned();
     let outcome = match artifact {
         Ok(artifact) => run.steps(&artifact).await,
         Err(problem) => Err(problem.into()),
     };
     run.end(outcome).await
+}
+
+/// Suspending lets a health wait reach its verdict, and writes to no object. `None` once no wait is open.
+async fn finish_health_wait(
+    controller: &Kustomizations,
+    pass: &mut Pass,
+    memory: &mut Memory,
+) -> Result<Option<Next>, manager::Error> {
+    let Some(attempt) = memory.schedule.open.take_if(|attempt| attempt.health_wait.is_some()) else {
+        return Ok(None);
+    };
+    memory.schedule.next_repair = None;
+    let (spec, target) = (pass.spec.clone(), controller.target(pass.key(), &pass.spec));
+    let report = Report::new(pass, attempt.artifact.as_ref());
+    let mut run = Run { controller, spec, target, report, memory, attempt };
+    let outcome = run.check_health().await;
+    let next = run.end(outcome).await?;
+    Ok(memory.schedule.open.is_some().then_some(next))
 }
 
 impl Run<'_> {
@@ -97,16 +119,16 @@ impl Run<'_> {
         };
         let schedule = &mut self.memory.schedule;
         if wait_until.is_some() || abort.is_some() {
-            schedule.open = Some(self.attempt);
+            schedule.keep_open(self.attempt);
         }
         abort.map_or_else(|| Ok(schedule.next(wait_until)), Err)
     }
 
     async fn succeed(&mut self) -> Result<(), manager::Error> {
         let (is_news, took) = (self.is_news(), self.attempt.began.elapsed());
-        self.report.ready(self.held);
+        self.report.ready(self.attempt.held);
         if is_news {
-            self.report.add_to_history(self.digest.as_deref().unwrap_or_default(), SUCCESS, took);
+            self.report.add_to_history(self.attempt.digest.as_deref().unwrap_or_default(), SUCCESS, took);
         }
         self.report.conclude();
         self.report.pass.save().await?;
@@ -127,13 +149,13 @@ impl Run<'_> {
     fn is_news(&self) -> bool {
         let (pass, stored) = (&self.report.pass, self.report.pass.saved_status());
         let requested_at = pass.annotation(names::REQUESTED_AT);
-        self.attempt.has_applied
+        self.attempt.has_applied()
             || self.attempt.has_pruned
             || !stored.conditions.is_true(READY)
             || stored.conditions.get(RECONCILING).is_some()
             || stored.observed_generation != Some(pass.metadata().generation)
             || stored.last_applied_revision != self.report.revision
-            || stored.history.first().map(|run| &run.digest) != self.digest.as_ref()
+            || stored.history.first().map(|run| &run.digest) != self.attempt.digest.as_ref()
             || (requested_at.is_some() && requested_at != stored.last_handled_reconcile_at.as_deref())
     }
 
@@ -150,7 +172,7 @@ impl Run<'_> {
                 self.attempt.unreported.iter().map(|change| format!("{change}\n")).collect();
             let message = format!("{cause}{changes}");
             self.report.failed(problem, &message);
-            if let Some(digest) = &self.digest {
+            if let Some(digest) = &self.attempt.digest {
                 self.report.add_to_history(digest, reason, self.attempt.began.elapsed());
             }
             self.report.conclude();

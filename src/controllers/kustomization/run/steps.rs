@@ -6,20 +6,16 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Halt, Run};
-use crate::api::conditions::{HEALTHY, PROGRESSING, READY};
-use crate::api::kustomization::HealthCheck;
+use crate::api::conditions::{PROGRESSING, READY};
 use crate::api::{Artifact, names};
 use crate::controllers::kustomization::dependencies;
 use crate::controllers::kustomization::dialect::{store_inventory, stored_inventory};
-use crate::controllers::kustomization::memory::{Build, CacheEntry, Cause, HealthWait};
-use crate::controllers::kustomization::options::Gate;
+use crate::controllers::kustomization::memory::{Build, CacheEntry, Cause};
 use crate::controllers::kustomization::problem::{Phase, Problem};
 use crate::controllers::kustomization::report::Report;
-use crate::health::Status;
 use crate::manager;
-use crate::manifest::{ObjectId, split_api_version};
 use crate::render::{Rendered, Request};
-use crate::sync::{Failure, Health, Inventory, Journal, PruneRules, Stop, Unhealthy};
+use crate::sync::{Failure, Inventory, Journal, PruneRules, Stop};
 
 /// A dependency that shares our source is usually a moment behind it. Saying so would only take Ready
 /// down and up again on every commit.
@@ -29,7 +25,7 @@ impl Run<'_> {
     pub(super) async fn steps(&mut self, artifact: &Artifact) -> Result<(), Halt> {
         self.admit(artifact).await?;
         let rendered = self.build(artifact).await?;
-        self.digest = Some(rendered.digest.clone());
+        self.attempt.digest = Some(rendered.digest.clone());
         let stored = self.apply(&rendered).await?;
         self.prune(&rendered, stored).await?;
         self.check_health().await
@@ -95,7 +91,7 @@ impl Run<'_> {
         let mut journal = StatusJournal { report: &mut self.report, is_repair };
         let applied = ledger.apply(&self.target, &mut inventory, &mut journal).await;
         schedule.next_repair = applied.next_repair;
-        self.attempt.has_applied |= !applied.changes.is_empty();
+        self.attempt.applied.extend(applied.changes.iter().map(|change| change.id.clone()));
         self.attempt.unreported.extend(applied.changes);
         let Some(stop) = applied.stopped else {
             self.report.changes(PROGRESSING, &std::mem::take(&mut self.attempt.unreported));
@@ -153,7 +149,7 @@ impl Run<'_> {
         inventory.extend(pruned.survivors);
         store_inventory(&mut self.report.pass.status, &inventory);
         self.attempt.has_pruned |= !pruned.changes.is_empty();
-        self.held = pruned.held.as_ref().map_or(0, |held| held.objects.len());
+        self.attempt.held = pruned.held.as_ref().map_or(0, |held| held.objects.len());
         self.report.changes(PROGRESSING, &pruned.changes);
         self.report.held(pruned.held.as_ref());
         if self.attempt.health_wait.is_none() && self.is_news() {
@@ -164,81 +160,6 @@ impl Run<'_> {
         }
         if pruned.failures.is_empty() { Ok(()) } else { Err(Problem::Prune(pruned.failures).into()) }
     }
-
-    async fn check_health(&mut self) -> Result<(), Halt> {
-        // Once Ready, a change of health is for the timer to judge.
-        if self.attempt.cause == Cause::Woken && !self.attempt.has_applied {
-            return Ok(());
-        }
-        let was_healthy = self.report.pass.status.conditions.is_true(HEALTHY);
-        let wait = *self.attempt.health_wait.get_or_insert(HealthWait { since: Instant::now(), was_healthy });
-        let failed = |message| Problem::Health { message, waited: wait.since.elapsed() };
-        let health = self.judge().await.map_err(|failure| failed(failure.message))?;
-        if health.checked == 0 {
-            self.report.pass.status.conditions.remove(HEALTHY);
-        } else if !health.unhealthy.is_empty() {
-            return Err(self
-                .wait_or_fail(&health, wait.since)
-                .unwrap_or_else(|message| failed(message).into()));
-        } else if !was_healthy || self.is_news() {
-            let is_new_revision = self.report.pass.status.last_applied_revision != self.report.revision;
-            self.report.healthy(
-                wait.since.elapsed(),
-                !wait.was_healthy || (is_new_revision && self.attempt.has_applied),
-            );
-        }
-        Ok(())
-    }
-
-    async fn judge(&mut self) -> Result<Health, Failure> {
-        let own_id = self.report.pass.siblings().kind().id(self.report.pass.key());
-        let ledger = self.memory.objects.ledger(self.report.pass.waker());
-        ledger.wake_on_health(self.spec.wait || !self.spec.health_checks.is_empty());
-        if self.spec.wait {
-            return Ok(ledger.health_of_applied(&self.target, &own_id).await);
-        }
-        let ids: Vec<_> = self.spec.health_checks.iter().map(checked_id).filter(|id| *id != own_id).collect();
-        ledger.health_of(&self.target, &ids).await
-    }
-
-    /// The error is the message of a failed health check.
-    fn wait_or_fail(&mut self, health: &Health, since: Instant) -> Result<Halt, String> {
-        let conditions = &self.report.pass.status.conditions;
-        let has_failed_before =
-            conditions.get(READY).is_some_and(|ready| ready.reason == "HealthCheckFailed");
-        if has_failed_before && self.attempt.cause == Cause::Retry && !self.attempt.has_applied {
-            return Ok(Halt::StillFailing);
-        }
-        let list =
-            |objects: &[&Unhealthy]| Vec::from_iter(objects.iter().map(ToString::to_string)).join(", ");
-        let all: Vec<_> = health.unhealthy.iter().collect();
-        let failed: Vec<_> =
-            all.iter().copied().filter(|object| object.verdict.status == Status::Failed).collect();
-        let fails_fast = !self.controller.options.is_on(Gate::DisableFailFastBehavior);
-        let deadline = since + self.spec.effective_timeout();
-        let message = if failed.len() == all.len() || (fails_fast && !failed.is_empty()) {
-            format!("failed early due to stalled resources: [{}]", list(&failed))
-        } else if Instant::now() >= deadline {
-            format!("timeout waiting for: [{}]", list(&all))
-        } else {
-            self.report.waiting(Phase::CheckingHealth);
-            return Ok(Halt::Wait(health.next_poll.map_or(deadline, |poll| poll.min(deadline))));
-        };
-        for Unhealthy { id, verdict, .. } in all {
-            tracing::info!(object = %id, status = %verdict.status, reason = verdict.reason, "Not healthy");
-        }
-        Err(message)
-    }
-}
-
-fn checked_id(check: &HealthCheck) -> ObjectId {
-    let api_version = check.api_version.as_deref().filter(|text| !text.is_empty()).unwrap_or("apps/v1");
-    ObjectId::new(
-        split_api_version(api_version).0,
-        &check.kind,
-        check.namespace.as_deref().unwrap_or_default(),
-        &check.name,
-    )
 }
 
 /// Stores the inventory in the Kustomization's status.
