@@ -5,43 +5,96 @@ use serde_json::{Value, json};
 
 use super::git_repository::GitRepository;
 use super::kustomization::Kustomization;
+use super::resource_group::ResourceGroup;
+use super::rsync::{RepoSync, RootSync};
 
+/// The fields of an RSync that Config Sync writes as null.
+const NULLABLE_IN_RSYNCS: [&str; 6] =
+    ["override", "secretRef", "caCertSecretRef", "lastUpdate", "lastUpdateTime", "lastTransitionTime"];
+
+/// In the order of their names.
 pub fn all() -> Vec<Value> {
-    let url = json!({"name": "URL", "type": "string", "jsonPath": ".spec.url"});
-    vec![flux_definition::<GitRepository>(vec![url]), flux_definition::<Kustomization>(vec![])]
+    vec![
+        flux_definition::<GitRepository>(vec![column("URL", "string", ".spec.url")]),
+        flux_definition::<Kustomization>(vec![]),
+        rsync_definition::<RepoSync>(),
+        resource_group_definition(),
+        rsync_definition::<RootSync>(),
+    ]
 }
 
 fn flux_definition<K: CustomResourceExt>(mut columns: Vec<Value>) -> Value {
     let ready = r#".status.conditions[?(@.type=="Ready")]"#;
     columns.extend([
-        json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
-        json!({"name": "Ready", "type": "string", "jsonPath": format!("{ready}.status")}),
-        json!({"name": "Status", "type": "string", "jsonPath": format!("{ready}.message")}),
+        column("Age", "date", ".metadata.creationTimestamp"),
+        column("Ready", "string", &format!("{ready}.status")),
+        column("Status", "string", &format!("{ready}.message")),
     ]);
+    let mut definition = definition::<K>(columns, &[]);
+    // Until a controller has seen the object, kstatus must not take it for current.
+    let schema = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
+    definition
+}
+
+fn resource_group_definition() -> Value {
+    let columns = vec![
+        column("Reconciling", "string", ".status.conditions[0].status"),
+        column("Stalled", "string", ".status.conditions[1].status"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+    ];
+    definition::<ResourceGroup>(columns, &[])
+}
+
+/// The older version has the same schema, so the server converts by itself.
+fn rsync_definition<K: CustomResourceExt>() -> Value {
+    let columns = ["Rendering", "Source", "Sync"].into_iter().flat_map(|stage| {
+        let path = format!(".status.{}", stage.to_lowercase());
+        [
+            column(&format!("{stage}Commit"), "string", &format!("{path}.commit")),
+            column(&format!("{stage}ErrorCount"), "integer", &format!("{path}.errorSummary.totalCount")),
+        ]
+    });
+    let mut definition = definition::<K>(columns.collect(), &NULLABLE_IN_RSYNCS);
+    let stored = definition["spec"]["versions"][0].take();
+    let mut older = stored.clone();
+    (older["name"], older["storage"]) = ("v1alpha1".into(), false.into());
+    definition["spec"]["versions"] = json!([older, stored]);
+    definition
+}
+
+fn definition<K: CustomResourceExt>(columns: Vec<Value>, nullable: &[&str]) -> Value {
     let mut definition = json!(K::crd());
     let version = &mut definition["spec"]["versions"][0];
     version["additionalPrinterColumns"] = columns.into();
     let schema = &mut version["schema"]["openAPIV3Schema"];
-    forbid_nulls(schema);
-    // Until a controller has seen the object, kstatus must not take it for current.
-    schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
+    forbid_nulls(schema, nullable);
     if let Some(root) = schema.as_object_mut() {
         root.retain(|key, _| key != "required" && key != "title");
     }
     definition
 }
 
-/// Optional fields are absent, never null, as in Flux's schemas.
-fn forbid_nulls(schema: &mut Value) {
+fn column(name: &str, kind: &str, path: &str) -> Value {
+    json!({"name": name, "type": kind, "jsonPath": path})
+}
+
+/// Optional fields are absent, never null, but for those with these names.
+fn forbid_nulls(schema: &mut Value, except: &[&str]) {
     match schema {
         Value::Object(fields) => {
             fields.remove("nullable");
             if let Some(Value::Array(choices)) = fields.get_mut("enum") {
                 choices.retain(|choice| !choice.is_null());
             }
-            fields.values_mut().for_each(forbid_nulls);
+            for (name, field) in fields {
+                forbid_nulls(field, except);
+                if except.contains(&name.as_str()) {
+                    field["nullable"] = true.into();
+                }
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(forbid_nulls),
+        Value::Array(items) => items.iter_mut().for_each(|item| forbid_nulls(item, except)),
         _ => {}
     }
 }
