@@ -55,12 +55,13 @@ impl Condition<'_> {
     /// Explains `status` with the most that the condition says.
     pub fn verdict(self, status: Status) -> Verdict {
         let Self { kind, status: value, reason, message } = self;
-        match (status, reason, message) {
-            (Status::Current, ..) => Verdict::CURRENT,
+        let verdict = match (status, reason, message) {
+            (Status::Current, ..) => return Verdict::CURRENT,
             (_, "", "") => Verdict::new(status, format!("{kind} is {value}")),
             (_, _, "") => Verdict::new(status, format!("{kind} is {value}: {reason}")),
             _ => Verdict::new(status, message),
-        }
+        };
+        verdict.caused_by(reason, message)
     }
 }
 

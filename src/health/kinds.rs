@@ -21,17 +21,39 @@ pub fn job(object: &Value) -> Verdict {
     }
 }
 
+pub fn started_job(object: &Value, conditions: Conditions) -> Verdict {
+    let (spec, status) = (&object["spec"], &object["status"]);
+    let decide = |condition: Condition| match (condition.kind, condition.status) {
+        ("Complete", "True") => Some(Verdict::CURRENT),
+        ("Suspended", "True") if spec["suspend"] == true => Some(Verdict::CURRENT),
+        ("Failed", "True") => {
+            let wanted = spec["completions"].as_i64().or(spec["parallelism"].as_i64()).unwrap_or(1);
+            let message = format!("Job Failed. failed: {}/{wanted}", status["failed"].as_i64().unwrap_or(0));
+            Some(condition.verdict(Status::Failed).caused_by("JobFailed", message))
+        }
+        _ => None,
+    };
+    conditions.iter().find_map(decide).unwrap_or_else(|| match text(&status["startTime"]) {
+        "" => Verdict::in_progress("it has not started yet"),
+        _ => Verdict::CURRENT,
+    })
+}
+
 pub fn pod(object: &Value, conditions: Conditions, now: Timestamp) -> Verdict {
     match text(&object["status"]["phase"]) {
         "Succeeded" | "Failed" => Verdict::CURRENT,
         "Running" if conditions.find("Ready", "True").is_some() => Verdict::CURRENT,
-        "Running" => match crashing_container(object) {
-            Some(name) => Verdict::new(Status::Failed, format!("container {name} keeps crashing")),
-            None => Verdict::in_progress("it is running but not ready"),
+        "Running" => match &crashing_containers(object)[..] {
+            all @ [first, ..] => Verdict::new(Status::Failed, format!("container {first} keeps crashing"))
+                .caused_by(
+                    "ContainerCrashLooping",
+                    format!("Containers in CrashLoop state: {}", all.join(",")),
+                ),
+            [] => Verdict::in_progress("it is running but not ready"),
         },
         "Pending" | "" => match unschedulable(conditions) {
-            Some(why) if object["status"]["phase"] == "Pending" && is_past_grace(object, now) => {
-                why.verdict(Status::Failed)
+            Some(why) if fails_unscheduled_at(object).is_some_and(|end| now >= end) => {
+                why.verdict(Status::Failed).caused_by("PodUnschedulable", "Pod could not be scheduled")
             }
             Some(why) => why.verdict(Status::InProgress),
             None => Verdict::in_progress("it has not started yet"),
@@ -44,15 +66,16 @@ fn unschedulable(conditions: Conditions<'_>) -> Option<Condition<'_>> {
     conditions.find("PodScheduled", "False").filter(|condition| condition.reason == "Unschedulable")
 }
 
-fn is_past_grace(pod: &Value, now: Timestamp) -> bool {
+pub fn fails_unscheduled_at(pod: &Value) -> Option<Timestamp> {
+    unschedulable(Conditions::of(pod).ok()?).filter(|_| pod["status"]["phase"] == "Pending")?;
     let created = text(&pod["metadata"]["creationTimestamp"]).parse().unwrap_or(Timestamp::UNIX_EPOCH);
-    now.duration_since(created) >= SCHEDULING_GRACE
+    created.checked_add(SCHEDULING_GRACE).ok()
 }
 
-fn crashing_container(pod: &Value) -> Option<&str> {
-    let containers = pod["status"]["containerStatuses"].as_array()?;
-    let crashing = containers.iter().find(|it| it["state"]["waiting"]["reason"] == "CrashLoopBackOff")?;
-    crashing["name"].as_str()
+fn crashing_containers(pod: &Value) -> Vec<&str> {
+    let containers = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
+    let crashing = containers.filter(|it| it["state"]["waiting"]["reason"] == "CrashLoopBackOff");
+    crashing.filter_map(|container| container["name"].as_str()).collect()
 }
 
 pub fn volume_claim(object: &Value) -> Verdict {

@@ -37,13 +37,25 @@ pub struct Verdict {
     pub status: Status,
     /// Why the object is not `Current`; empty when it is.
     pub reason: String,
+    /// What kstatus would put in a `Stalled` or `Reconciling` condition. Every failure has one.
+    pub cause: Option<Box<Cause>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
 }
 
 impl Verdict {
-    const CURRENT: Self = Self { status: Status::Current, reason: String::new() };
+    const CURRENT: Self = Self { status: Status::Current, reason: String::new(), cause: None };
 
     pub fn new(status: Status, reason: impl Into<String>) -> Self {
-        Self { status, reason: reason.into() }
+        Self { status, reason: reason.into(), cause: None }
+    }
+
+    fn caused_by(self, reason: &str, message: impl Into<String>) -> Self {
+        Self { cause: Some(Box::new(Cause { reason: reason.into(), message: message.into() })), ..self }
     }
 
     fn in_progress(reason: impl Into<String>) -> Self {
@@ -57,7 +69,12 @@ pub fn assess(group: &str, kind: &str, object: &Value, now: Timestamp) -> Verdic
     if (group, kind) == ("batch", "Job") {
         return kinds::job(object);
     }
-    if let Some(verdict) = judge_metadata(object) {
+    kstatus(group, kind, object, now)
+}
+
+/// The rules of kstatus alone, by which a running Job is current.
+pub fn kstatus(group: &str, kind: &str, object: &Value, now: Timestamp) -> Verdict {
+    if let Some(verdict) = judge_metadata(kind, object) {
         return verdict;
     }
     let conditions = match Conditions::of(object) {
@@ -74,6 +91,7 @@ pub fn assess(group: &str, kind: &str, object: &Value, now: Timestamp) -> Verdic
         ("apps" | "extensions", "DaemonSet") => workloads::daemon_set(object),
         ("apps" | "extensions", "ReplicaSet") => workloads::replica_set(object, conditions),
         ("apps", "StatefulSet") => workloads::stateful_set(object),
+        ("batch", "Job") => kinds::started_job(object, conditions),
         ("", "Pod") => kinds::pod(object, conditions, now),
         ("", "PersistentVolumeClaim") => kinds::volume_claim(object),
         ("", "Service") => kinds::service(object),
@@ -85,6 +103,11 @@ pub fn assess(group: &str, kind: &str, object: &Value, now: Timestamp) -> Verdic
     }
 }
 
+/// When the verdict on an object changes, even if the object does not.
+pub fn changes_at(group: &str, kind: &str, object: &Value) -> Option<Timestamp> {
+    ((group, kind) == ("", "Pod")).then(|| kinds::fails_unscheduled_at(object)).flatten()
+}
+
 /// Whether this Pod fails the StatefulSet or ReplicaSet that is waiting for it.
 /// A Pod that is terminating or unschedulable does not, since both tend to pass.
 pub fn is_crash_looping(pod: &Value) -> bool {
@@ -92,7 +115,7 @@ pub fn is_crash_looping(pod: &Value) -> bool {
     assess("", "Pod", pod, Timestamp::MIN).status == Status::Failed
 }
 
-fn judge_metadata(object: &Value) -> Option<Verdict> {
+fn judge_metadata(kind: &str, object: &Value) -> Option<Verdict> {
     if !text(&object["metadata"]["deletionTimestamp"]).is_empty() {
         return Some(Verdict::new(Status::Terminating, "it is being deleted"));
     }
@@ -100,9 +123,12 @@ fn judge_metadata(object: &Value) -> Option<Verdict> {
     match object["status"].get("observedGeneration")?.as_i64() {
         None => Some(Verdict::new(Status::Unknown, "status.observedGeneration is not an integer")),
         Some(observed) if observed == generation => None,
-        Some(observed) => Some(Verdict::in_progress(format!(
-            "its controller has seen generation {observed}, not {generation}"
-        ))),
+        Some(observed) => {
+            let reason = format!("its controller has seen generation {observed}, not {generation}");
+            let message =
+                format!("{kind} generation is {generation}, but latest observed generation is {observed}");
+            Some(Verdict::in_progress(reason).caused_by("LatestGenerationNotObserved", message))
+        }
     }
 }
 

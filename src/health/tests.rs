@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::Status::{Current, Failed, InProgress, Terminating, Unknown};
-use super::{Status, assess, is_crash_looping};
+use super::{Status, assess, is_crash_looping, kstatus};
 
 const NOW: &str = "2026-01-01T00:01:00Z";
 
@@ -270,4 +270,25 @@ fn a_job_is_awaited_until_it_finishes_whatever_the_generic_rules_say() {
         (status("conditions", 1), Unknown, "status.conditions is not a list of conditions"),
     ];
     check("batch/Job", &base, &cases);
+}
+
+#[test]
+fn plain_kstatus_takes_a_started_job_for_current_and_words_each_failure() {
+    let job = |list: &str, change: Value| ("batch", "Job", merged(with_conditions(list), &change));
+    let crashing = |name| json!({"name": name, "state": {"waiting": {"reason": "CrashLoopBackOff"}}});
+    let pod = json!({"status": {"phase": "Running", "containerStatuses": [crashing("a"), crashing("b")]}});
+    let failed = json!({"spec": {"parallelism": 3}, "status": {"failed": 2}});
+    for ((group, kind, object), want, want_cause) in [
+        (job("", json!({})), InProgress, ""),
+        (job("", status("startTime", NOW)), Current, ""),
+        (job("", json!({"spec": {"suspend": true}})), InProgress, ""),
+        (job("Suspended=True", json!({"spec": {"suspend": true}})), Current, ""),
+        (job("Complete=True", json!({"metadata": {"deletionTimestamp": NOW}})), Terminating, ""),
+        (job("Failed=True", failed), Failed, "JobFailed: Job Failed. failed: 2/3"),
+        (("", "Pod", pod), Failed, "ContainerCrashLooping: Containers in CrashLoop state: a,b"),
+    ] {
+        let verdict = kstatus(group, kind, &object, NOW.parse().unwrap());
+        let cause = verdict.cause.map(|cause| format!("{}: {}", cause.reason, cause.message));
+        assert_eq!((verdict.status, &*cause.unwrap_or_default()), (want, want_cause), "{object}");
+    }
 }
