@@ -21,6 +21,7 @@ pub struct Metadata {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
+    pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub deletion_timestamp: Option<String>,

@@ -32,6 +32,12 @@ pub trait Controller: Send + Sync + 'static {
     /// may be killed at any instant.
     type Memory: Default + Send;
 
+    /// Whether a pass also follows a change to the status, or to any of the metadata, by someone else.
+    const ANY_CHANGE_IS_A_TRIGGER: bool = false;
+
+    /// Whether adding the finalizer is left to [`Pass::set_finalizer`].
+    const CHOOSES_WHEN_TO_FINALIZE: bool = false;
+
     fn settings(&self) -> Settings;
 
     /// Runs only after the claim and the finalizer are stored.

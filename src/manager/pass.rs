@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Map, Value, json};
 
 use super::events::{Recorder, Subject};
 use super::{Error, Event, Managed, Settings, Waker};
 use crate::api::Time;
 use crate::api::conditions::Stamp;
-use crate::cluster::{Client, Followed, Key, Metadata, Patch, View, Watch, Whole};
+use crate::cluster::{self, Client, Followed, Key, Kind, Metadata, Patch, View, Watch, Whole};
 
 /// Tries of a status write that loses races with writers of other parts of the object.
 const SAVE_TRIES: usize = 5;
@@ -49,6 +50,10 @@ impl<K: Managed> Pass<K> {
         self.metadata().annotations.get(name).map(String::as_str)
     }
 
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.metadata().labels.get(name).map(String::as_str)
+    }
+
     pub fn saved_status(&self) -> &K::Status {
         &self.saved_status
     }
@@ -75,6 +80,11 @@ impl<K: Managed> Pass<K> {
     /// Queues an event, and never waits.
     pub fn emit(&self, event: Event) {
         self.handle.emit(&self.loaded, event);
+    }
+
+    /// Adds or removes the controller's finalizer, and leaves the others as they are.
+    pub async fn set_finalizer(&mut self, is_wanted: bool) -> Result<(), Error> {
+        self.handle.set_finalizer(is_wanted).await
     }
 
     /// Writes the status now, if it differs from the stored one.
@@ -106,12 +116,39 @@ impl<K: Managed> Pass<K> {
             Err(Error::Superseded)
         }
     }
+
+    /// Asks the server whether the object's namespace is being deleted.
+    pub async fn is_namespace_going(&self) -> Result<bool, cluster::Error> {
+        let namespaces = Kind { namespaced: false, ..Kind::namespaced::<Namespace>() };
+        is_going(&self.handle.client, &namespaces, &Key::new("", &self.key().namespace)).await
+    }
+
+    /// Asks the server whether the object's CRD is being deleted.
+    pub async fn is_definition_going(&self) -> Result<bool, cluster::Error> {
+        let definition = self.siblings().kind().definition();
+        is_going(&self.handle.client, &Kind::custom_resource_definition(), &definition).await
+    }
+}
+
+async fn is_going(client: &Client, kind: &Kind, key: &Key) -> Result<bool, cluster::Error> {
+    let object: Option<Value> = client.get(kind, key).await?;
+    Ok(object.is_none_or(|object| object["metadata"]["deletionTimestamp"].is_string()))
 }
 
 impl Handle {
     pub fn emit(&self, object: &Whole, event: Event) {
         let (kind, key) = (self.followed.kind(), self.followed.key());
         self.recorder.record(Subject::new(self.settings.component, kind, key, &object.metadata), event);
+    }
+
+    pub async fn set_finalizer(&mut self, is_wanted: bool) -> Result<(), Error> {
+        let (latest, ours) = (self.latest.clone().ok_or(Error::Superseded)?, self.settings.finalizer);
+        let stored = latest.metadata.finalizers.iter().map(String::as_str);
+        if stored.clone().any(|name| Some(name) == ours) == is_wanted {
+            return Ok(());
+        }
+        let wanted = stored.filter(|name| Some(*name) != ours).chain(ours.filter(|_| is_wanted));
+        self.write_metadata(json!({"finalizers": Vec::from_iter(wanted)})).await
     }
 
     /// Fails as superseded unless the object is still the version that this pass knows.

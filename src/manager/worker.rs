@@ -119,16 +119,24 @@ impl<C: Controller> Worker<C> {
         match prepared? {
             Prepared::Gone if self.watch.last_shown(&self.key).is_none() => Ok(None),
             // The watch has yet to show the deletion, and will wake us when it does.
-            Prepared::Gone | Prepared::Idle => Ok(Some(Next::Done)),
+            Prepared::Gone | Prepared::Idle => {
+                self.memory = C::Memory::default();
+                Ok(Some(Next::Done))
+            }
             Prepared::Due { object, finalize } => self.run_controller(object, finalize).await.map(Some),
         }
     }
 
     fn new_handle(&self) -> Handle {
-        let shared = &self.crew.shared;
+        let (shared, waker) = (&self.crew.shared, self.waker.clone());
+        let on_change = move |_: Option<&Whole>, _: Option<&Whole>| {
+            if C::ANY_CHANGE_IS_A_TRIGGER {
+                waker.wake();
+            }
+        };
         Handle {
             client: shared.cluster.client.clone(),
-            followed: Followed::new(&self.watch, self.key.clone(), |_, _| {}),
+            followed: Followed::new(&self.watch, self.key.clone(), on_change),
             settings: self.crew.settings.clone(),
             recorder: shared.recorder.clone(),
             waker: self.waker.clone(),
@@ -146,16 +154,18 @@ impl<C: Controller> Worker<C> {
                 (self.uid, self.memory, self.finalized) =
                     (object.metadata.uid.clone(), Default::default(), false);
             }
-            let change = match (lifecycle::next_step(&settings, &object.metadata), &settings.claim) {
+            match (lifecycle::next_step(&settings, &object.metadata), &settings.claim) {
                 (Step::Reconcile, _) => return Ok(Prepared::Due { object, finalize: false }),
                 (Step::Finalize, _) if !self.finalized => {
                     return Ok(Prepared::Due { object, finalize: true });
                 }
-                (Step::Claim, Some(claim)) => json!({"annotations": {claim.annotation: claim.operator}}),
-                (Step::AddFinalizer, _) => {
-                    let others = object.metadata.finalizers.iter().map(String::as_str);
-                    json!({"finalizers": others.chain(settings.finalizer).collect::<Vec<_>>()})
+                (Step::Claim, Some(claim)) => {
+                    handle.write_metadata(json!({"annotations": {claim.annotation: claim.operator}})).await?;
                 }
+                (Step::AddFinalizer, _) if C::CHOOSES_WHEN_TO_FINALIZE => {
+                    return Ok(Prepared::Due { object, finalize: false });
+                }
+                (Step::AddFinalizer, _) => handle.set_finalizer(true).await?,
                 (Step::LeaveTo { operator }, Some(claim)) => {
                     let message = format!(
                         "The operator in {operator} manages this object, not the one in {}",
@@ -165,8 +175,7 @@ impl<C: Controller> Worker<C> {
                     return Ok(Prepared::Idle);
                 }
                 _ => return Ok(Prepared::Idle),
-            };
-            handle.write_metadata(change).await?;
+            }
         }
         Ok(Prepared::Gone)
     }
@@ -174,13 +183,14 @@ impl<C: Controller> Worker<C> {
     async fn run_controller(&mut self, loaded: Arc<Whole>, finalize: bool) -> Result<Next, Error> {
         #[derive(Deserialize)]
         struct WithSpec<T> {
-            spec: T,
+            spec: Option<T>,
         }
         let status = loaded
             .status()
             .map_err(|error| Error::Failed(format!("cannot decode the status: {error}").into()))?;
-        let spec = match loaded.decode::<WithSpec<<C::Resource as HasSpec>::Spec>>() {
-            Ok(decoded) => Arc::new(decoded.spec),
+        let decoded = loaded.decode::<WithSpec<<C::Resource as HasSpec>::Spec>>();
+        let spec = match decoded.and_then(|it| it.spec.map_or_else(|| serde_json::from_str("{}"), Ok)) {
+            Ok(spec) => Arc::new(spec),
             Err(error) => return self.stall_undecodable(&loaded, status, &error).await,
         };
         let handle = self.handle.take().ok_or(Error::Superseded)?;
@@ -201,10 +211,7 @@ impl<C: Controller> Worker<C> {
         match &outcome {
             Err(Error::Superseded) => return outcome,
             Ok(Next::Done) if finalize => {
-                let mut finalizers =
-                    pass.handle.latest.as_ref().ok_or(Error::Superseded)?.metadata.finalizers.clone();
-                finalizers.retain(|name| Some(name.as_str()) != self.crew.settings.finalizer);
-                pass.handle.write_metadata(json!({"finalizers": finalizers})).await?;
+                pass.set_finalizer(false).await?;
                 (self.finalized, self.memory) = (true, C::Memory::default());
                 return outcome;
             }
