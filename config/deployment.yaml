@@ -31,7 +31,7 @@ spec:
           image: lockstep
           args:
             - run
-            - --controllers=kustomization,git-repository
+            - --controllers=kustomization,resource-group,rsync-finalizer,git-repository
             - --storage-adv-addr=lockstep.$(RUNTIME_NAMESPACE).svc:9090
           env:
             - name: RUNTIME_NAMESPACE

@@ -1,5 +1,6 @@
 //! Requests under one identity, each with a deadline and a share of one budget.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +9,9 @@ use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{Method, Request, request};
 use http_body_util::BodyExt;
 use kube::core::Status;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -42,6 +44,30 @@ pub enum Patch<'a> {
     Json(&'a Value),
     Merge(&'a Value),
     MergeStatus(&'a Value),
+}
+
+/// What a delete does about the objects that name the deleted one as their owner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Propagation {
+    /// They go after it.
+    #[default]
+    Background,
+    /// It lingers until they have gone.
+    Foreground,
+}
+
+/// The start of a list.
+pub struct FirstPage {
+    /// By name.
+    pub objects: HashMap<String, Box<RawValue>>,
+    /// Whether no page follows, so that an object that it lacks does not exist.
+    pub is_whole: bool,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: kube::core::ListMeta,
+    items: Option<Vec<T>>,
 }
 
 /// Limits a delete to the object exactly as it was read.
@@ -91,6 +117,25 @@ impl Client {
         self.list_as(kind, namespace, "", METADATA_LIST).await
     }
 
+    /// At most `limit` objects of one namespace, or of a cluster-scoped kind.
+    pub async fn first_page(&self, kind: &Kind, namespace: &str, limit: usize) -> Result<FirstPage, Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Named,
+        }
+        #[derive(Deserialize)]
+        struct Named {
+            name: String,
+        }
+        let path = format!("{}?limit={}", kind.collection_path(namespace)?, limit.min(PAGE_SIZE));
+        let page: Page<Box<RawValue>> = self.get_path(&path, JSON).await?;
+        let named = |json: Box<RawValue>| Ok((serde_json::from_str::<Head>(json.get())?.metadata.name, json));
+        Ok(FirstPage {
+            objects: page.items.into_iter().flatten().map(named).collect::<Result<_, Error>>()?,
+            is_whole: page.metadata.continue_.unwrap_or_default().is_empty(),
+        })
+    }
+
     pub async fn create(
         &self,
         kind: &Kind,
@@ -121,17 +166,18 @@ impl Client {
         Ok(serde_json::from_slice(&self.send(request, body).await?)?)
     }
 
-    /// Deletes in the background. Returns the object if it lingers, as one with finalizers does.
+    /// Returns the object if it lingers, as one with finalizers does.
     pub async fn delete(
         &self,
         kind: &Kind,
         key: &Key,
         only_if: &Preconditions,
+        propagation: Propagation,
     ) -> Result<Option<Value>, Error> {
         let options = json!({
             "apiVersion": "v1",
             "kind": "DeleteOptions",
-            "propagationPolicy": "Background",
+            "propagationPolicy": propagation,
             "preconditions": {"uid": only_if.uid, "resourceVersion": only_if.resource_version},
         });
         let request = Request::delete(kind.object_path(key)?).header(CONTENT_TYPE, JSON);
@@ -159,11 +205,6 @@ impl Client {
         labels: &str,
         accept: &str,
     ) -> Result<Vec<T>, Error> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            metadata: kube::core::ListMeta,
-            items: Option<Vec<T>>,
-        }
         let path = format!(
             "{}?limit={PAGE_SIZE}&labelSelector={}",
             kind.collection_path(namespace)?,

@@ -67,6 +67,22 @@ impl Discovery {
         }
     }
 
+    /// Each kind whose objects the server stores, at its preferred version, from a catalog requested
+    /// after `since`. Fails if an API group for which `matters` holds is unavailable.
+    pub async fn stored_kinds(
+        &self,
+        since: Instant,
+        matters: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Arc<Kind>>, Error> {
+        let catalog = self.catalog_since(since).await?;
+        if let Some(group) = catalog.stale_groups.iter().filter(|group| matters(group)).min() {
+            return Err(Error::GroupUnavailable(group.clone()));
+        }
+        let mut seen = HashSet::new();
+        let kinds = catalog.kinds.values().flatten().filter(|kind| kind.watchable && matters(&kind.group));
+        Ok(kinds.filter(|kind| seen.insert((&kind.group, &kind.plural))).cloned().collect())
+    }
+
     /// For callers that were told that a path from the catalog is not served.
     pub fn invalidate(&self) {
         *self.0.catalog.lock() = Arc::default();

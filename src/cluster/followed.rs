@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::watch::Shown;
@@ -112,6 +113,11 @@ impl<T: View> Followed<T> {
 
     pub async fn fetch(&mut self, client: &Client) -> Result<Option<Arc<T>>, Error> {
         let json = client.get(self.kind(), &self.key).await?;
+        self.take_answer(json)
+    }
+
+    /// Records the object as the server sent it, or that it does not exist.
+    pub fn take_answer(&mut self, json: Option<Box<RawValue>>) -> Result<Option<Arc<T>>, Error> {
         let object = json.map(|json| T::of(self.kind(), json)).transpose()?;
         Ok(self.saw(object.map(Arc::new)))
     }
@@ -156,7 +162,7 @@ mod tests {
 
     /// An object that is nothing but its resource version.
     impl View for u64 {
-        fn of(_: &Kind, json: Box<serde_json::value::RawValue>) -> Result<Self, Error> {
+        fn of(_: &Kind, json: Box<RawValue>) -> Result<Self, Error> {
             Ok(serde_json::from_str(json.get())?)
         }
 

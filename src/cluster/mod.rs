@@ -5,15 +5,17 @@ mod discovery;
 mod error;
 mod followed;
 mod kind;
+mod member;
 mod summary;
 mod watch;
 mod whole;
 
-pub use client::{Client, Patch, Preconditions};
+pub use client::{Client, Patch, Preconditions, Propagation};
 pub use discovery::Discovery;
 pub use error::Error;
 pub use followed::{Cached, Followed};
 pub use kind::{Key, Kind};
+pub use member::MemberFacts;
 pub use summary::{Fingerprint, Summary, comparable_fields};
 pub use watch::{Listener, Scope, Subscription, View, Watch, Watches};
 pub use whole::{Metadata, Whole};

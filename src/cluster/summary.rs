@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{Error, Kind, View};
+use super::{Error, Kind, MemberFacts, View};
 use crate::health::{self, Status, Verdict};
 
 /// A key that dies with the process: nobody can craft a collision, or guess a Secret from its hash.
@@ -25,6 +25,7 @@ pub struct Summary {
     /// A Job or Pod that has run to its end.
     pub finished: bool,
     pub health: Verdict,
+    pub member: MemberFacts,
 }
 
 /// Stands for everything that the drift test compares. Comparable only within one API version.
@@ -73,8 +74,8 @@ pub fn comparable_fields(kind: &Kind, object: Value) -> Map<String, Value> {
 
 impl Summary {
     pub fn new(kind: &Kind, object: Value) -> Self {
-        let metadata = &object["metadata"];
-        let health = health::assess(&kind.group, &kind.name, &object, Timestamp::now());
+        let (metadata, now) = (&object["metadata"], Timestamp::now());
+        let health = health::assess(&kind.group, &kind.name, &object, now);
         let finished = match (&*kind.group, &*kind.name) {
             ("batch", "Job") => health.status != Status::InProgress && object["spec"]["suspend"] != true,
             ("", "Pod") => matches!(object["status"]["phase"].as_str(), Some("Succeeded" | "Failed")),
@@ -86,6 +87,7 @@ impl Summary {
             terminating: metadata["deletionTimestamp"].is_string(),
             finished,
             health,
+            member: MemberFacts::of(kind, &object, now),
             fingerprint: Fingerprint::of(kind, object),
         }
     }

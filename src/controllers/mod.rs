@@ -3,6 +3,8 @@
 
 pub mod git_repository;
 pub mod kustomization;
+pub mod resource_group;
+pub mod rsync_finalizer;
 
 use std::convert::Infallible;
 
@@ -14,10 +16,14 @@ use crate::source::{ArtifactOptions, Artifacts};
 use crate::{kustomize, manifest, source};
 use git_repository::{GitRepositories, StorageArgs};
 use kustomization::Kustomizations;
+use resource_group::ResourceGroups;
+use rsync_finalizer::Syncers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Name {
     Kustomization,
+    ResourceGroup,
+    RsyncFinalizer,
     GitRepository,
 }
 
@@ -27,10 +33,17 @@ pub enum Name {
 #[command(about = None, long_about = None)]
 pub struct Options {
     /// The controllers to run. Leave git-repository out where Flux's source-controller runs
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "kustomization")]
+    #[arg(
+        long,
+        value_name = "NAMES",
+        value_delimiter = ',',
+        default_value = "kustomization,resource-group,rsync-finalizer"
+    )]
     pub controllers: Vec<Name>,
     #[command(flatten, next_help_heading = "Kustomizations")]
     pub kustomization: kustomization::Options,
+    #[command(flatten, next_help_heading = "ResourceGroups")]
+    pub resource_group: resource_group::Options,
     #[command(flatten, next_help_heading = "Limits")]
     pub limits: Limits,
     #[command(flatten, next_help_heading = "Artifact storage")]
@@ -91,6 +104,16 @@ pub async fn register(manager: &mut Manager, options: Options) {
             GitRepositories::start(cluster.client.clone(), &options.storage, limits.of_artifacts()).await;
         storage = started.as_ref().ok().map(|controller| controller.storage().clone());
         manager.register(started);
+    }
+    if options.controllers.contains(&Name::ResourceGroup) {
+        manager.register(Ok::<_, Infallible>(ResourceGroups {
+            cluster: cluster.clone(),
+            options: options.resource_group,
+            no_cross_namespace_refs: options.kustomization.no_cross_namespace_refs,
+        }));
+    }
+    if options.controllers.contains(&Name::RsyncFinalizer) {
+        rsync_finalizer::register(manager, &options.kustomization.for_sync(), &Syncers::default());
     }
     if options.controllers.contains(&Name::Kustomization) {
         let host = |variable| std::env::var(variable).ok().filter(|host| !host.is_empty());

@@ -3,8 +3,10 @@
 use super::error::{Result, invalid};
 use crate::manifest::yaml::Node;
 
+#[derive(Debug)]
 pub struct LabelSelector(Vec<(String, Test)>);
 
+#[derive(Debug)]
 enum Test {
     Exists(bool),
     In(Vec<String>),
@@ -35,9 +37,13 @@ impl LabelSelector {
     }
 
     pub fn matches(&self, labels: Option<&Node>) -> bool {
+        let entries = labels.map_or(&[][..], Node::entries);
+        self.matches_by(|key| entries.iter().rfind(|entry| entry.0.text == key).map(|entry| entry.1.text()))
+    }
+
+    pub fn matches_by<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|(key, test)| {
-            let mut entries = labels.map_or(&[][..], Node::entries).iter();
-            let value = entries.rfind(|entry| entry.0.text == *key).map(|entry| entry.1.text());
+            let value = label(key);
             let is_among = |values: &[String]| values.iter().any(|wanted| Some(wanted.as_str()) == value);
             let number = || value?.parse::<i64>().ok();
             match test {

@@ -41,6 +41,7 @@ pub use cache::ParseCache;
 use error::Locate;
 pub use error::{Cause, Error};
 pub use files::HostTree;
+pub use label_selector::LabelSelector;
 
 use crate::manifest::{FileTree, yaml};
 

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::time::Instant;
 
 use super::order::{Stage, rank};
+use super::prune::Leaving;
 use super::repair::{Standing, Verified};
 use super::{Failure, Inventory, Target};
 use crate::cluster::{Cached, Error, Followed, Key, Kind, Scope, Summary};
@@ -19,7 +20,9 @@ pub struct Ledger {
     /// Objects that are checked for health but not applied.
     pub(super) awaited: HashMap<ObjectId, Followed<Summary>>,
     /// By inventory id: objects that were told to go, and have not yet.
-    pub(super) leaving: HashMap<String, Followed<Summary>>,
+    pub(super) leaving: HashMap<String, Leaving>,
+    /// Other owners on their way out, whose objects keep a Namespace or CRD from being deleted.
+    pub(super) departing_owners: Vec<Followed<Summary>>,
     /// Since when the run has been waiting for a stage.
     pub(super) stage_wait: Option<(Stage, Instant)>,
     /// When health that no watch shows is next asked for.
@@ -44,8 +47,8 @@ impl Ledger {
     /// `wake` is called when an object changes in a way that calls for another run.
     pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
         let signals = Arc::new(Signals { wake: Box::new(wake), wants_health: AtomicBool::new(false) });
-        let (items, awaited, leaving) = Default::default();
-        Self { items, awaited, leaving, stage_wait: None, next_poll: None, signals }
+        let (items, awaited, leaving, departing_owners) = Default::default();
+        Self { items, awaited, leaving, departing_owners, stage_wait: None, next_poll: None, signals }
     }
 
     /// Takes a new build. Objects that are as before keep what is known of them.
@@ -169,7 +172,7 @@ impl Signals {
         kind: &Arc<Kind>,
         key: Key,
     ) -> Followed<Summary> {
-        let watch = target.cluster.watches.of(kind, Scope::Labelled(target.owner.dialect.owner_labels[0]));
+        let watch = target.cluster.watches.of(kind, Scope::Labelled(target.owner.dialect.watched_labels));
         let signals = self.clone();
         Followed::new(&watch, key, move |before: Option<&Summary>, after| {
             if before.zip(after).is_none_or(|(before, after)| before.fingerprint != after.fingerprint) {

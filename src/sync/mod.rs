@@ -24,8 +24,9 @@ pub use drift::Drift;
 pub use health::{Health, Unhealthy};
 pub use inventory::Inventory;
 pub use ledger::Ledger;
-pub use owner::{Dialect, Owner, Switches};
-pub use prune::{Held, HoldReason, PruneRules, Pruned};
+pub use order::Order;
+pub use owner::{Deletion, Dialect, Owner, Switches};
+pub use prune::{Dependencies, Held, HoldReason, Layering, PruneRules, Pruned, Setback};
 
 use crate::cluster::Cluster;
 

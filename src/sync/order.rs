@@ -1,33 +1,50 @@
-//! The order in which objects are applied, and deleted in reverse. It is Flux's.
+//! The order in which objects are applied, and deleted in reverse.
 
 use crate::manifest::ObjectId;
 
-const FIRST: [&str; 23] = [
-    "CustomResourceDefinition",
-    "Namespace",
-    "ClusterRole",
-    "ClusterClass",
-    "RuntimeClass",
-    "PriorityClass",
-    "StorageClass",
-    "VolumeSnapshotClass",
-    "IngressClass",
-    "GatewayClass",
-    "ClusterRoleBinding",
-    "ResourceQuota",
-    "ServiceAccount",
-    "Role",
-    "RoleBinding",
-    "ConfigMap",
-    "Secret",
-    "Service",
-    "LimitRange",
-    "Deployment",
-    "StatefulSet",
-    "CronJob",
-    "PodDisruptionBudget",
-];
-const LAST: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+/// The kinds that come before all others, and after.
+pub struct Order {
+    pub first: &'static [&'static str],
+    pub last: &'static [&'static str],
+}
+
+impl Order {
+    pub const FLUX: Self = Self {
+        first: &[
+            "CustomResourceDefinition",
+            "Namespace",
+            "ClusterRole",
+            "ClusterClass",
+            "RuntimeClass",
+            "PriorityClass",
+            "StorageClass",
+            "VolumeSnapshotClass",
+            "IngressClass",
+            "GatewayClass",
+            "ClusterRoleBinding",
+            "ResourceQuota",
+            "ServiceAccount",
+            "Role",
+            "RoleBinding",
+            "ConfigMap",
+            "Secret",
+            "Service",
+            "LimitRange",
+            "Deployment",
+            "StatefulSet",
+            "CronJob",
+            "PodDisruptionBudget",
+        ],
+        last: &["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"],
+    };
+
+    /// Objects of one rank do not depend on each other.
+    pub(super) fn rank(&self, id: &ObjectId) -> usize {
+        let position = |kinds: &[&str]| kinds.iter().position(|kind| *kind == id.kind);
+        position(self.first)
+            .unwrap_or_else(|| self.first.len() + position(self.last).map_or(0, |index| index + 1))
+    }
+}
 
 /// A stage is dry-run only when those before it are applied, since it may need them to exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,10 +76,9 @@ impl Stage {
     }
 }
 
-/// Objects of one rank do not depend on each other.
+/// The rank for applying.
 pub fn rank(id: &ObjectId) -> usize {
-    let position = |kinds: &[&str]| kinds.iter().position(|kind| *kind == id.kind);
-    position(&FIRST).unwrap_or_else(|| FIRST.len() + position(&LAST).map_or(0, |index| index + 1))
+    Order::FLUX.rank(id)
 }
 
 /// Splits a sorted list into runs of one rank.

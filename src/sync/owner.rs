@@ -2,16 +2,36 @@
 
 use serde_json::Value;
 
+use super::Order;
+use crate::manifest::{InvalidInventoryId, ObjectId};
+
 /// The names that one family of controllers leaves on objects.
 pub struct Dialect {
     pub field_manager: &'static str,
-    /// The keys of the labels that name the owner. Watches select on the first.
-    pub owner_labels: [&'static str; 2],
+    /// A label selector that every applied object matches.
+    pub watched_labels: &'static str,
+    /// The object that an object's marks name as its owner.
+    pub read_owner: fn(metadata: &Value) -> Option<ObjectId>,
+    pub read_inventory_id: fn(&str) -> Result<ObjectId, InvalidInventoryId>,
     pub read_switches: fn(metadata: &Value) -> Switches,
     /// Whether a label or annotation is a switch. Clean-up leaves those to whoever set them.
     pub is_switch: fn(key: &str) -> bool,
     /// Marks of earlier tools, which clean-up removes: `annotations` or `labels`, and the key.
     pub obsolete_marks: &'static [(&'static str, &'static str)],
+    pub deletion: Deletion,
+    /// Other families, whose objects a Namespace or CRD must not take along either.
+    pub neighbours: &'static [&'static Dialect],
+}
+
+/// How the families differ in deleting.
+pub struct Deletion {
+    pub order: &'static Order,
+    /// Whether an object of the inventory that names no owner is deleted.
+    pub takes_unmarked: bool,
+    /// Namespaces that are never deleted, with or without a switch.
+    pub protected_namespaces: &'static [&'static str],
+    /// The merge patch of `metadata`, if any, that takes an owner's marks off an object that is kept.
+    pub disown: fn(owner: &ObjectId, metadata: &Value) -> Option<Value>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,8 +49,7 @@ pub struct Switches {
 
 pub struct Owner {
     pub dialect: &'static Dialect,
-    /// The values of the dialect's owner labels.
-    pub label_values: [String; 2],
+    pub id: ObjectId,
 }
 
 impl Owner {
@@ -39,14 +58,19 @@ impl Owner {
     }
 
     pub fn owns(&self, object: &Value) -> bool {
-        self.labels_of(object) == self.label_values.each_ref().map(|value| Some(value.as_str()))
+        self.named_by(object).map_or(self.dialect.deletion.takes_unmarked, |owner| owner == self.id)
     }
 
     pub fn belongs_to_another(&self, object: &Value) -> bool {
-        self.labels_of(object).iter().all(Option::is_some) && !self.owns(object)
+        self.named_by(object).is_some_and(|owner| owner != self.id)
     }
 
-    fn labels_of<'a>(&self, object: &'a Value) -> [Option<&'a str>; 2] {
-        self.dialect.owner_labels.map(|key| object["metadata"]["labels"][key].as_str())
+    /// Its own dialect, and then the neighbours.
+    pub(super) fn dialects(&self) -> impl Iterator<Item = &'static Dialect> {
+        std::iter::once(self.dialect).chain(self.dialect.neighbours.iter().copied())
+    }
+
+    fn named_by(&self, object: &Value) -> Option<ObjectId> {
+        (self.dialect.read_owner)(&object["metadata"])
     }
 }

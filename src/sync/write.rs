@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::check::Preparation;
 use super::{Failure, Target};
-use crate::cluster::{Error, Fingerprint, Followed, Patch, Summary};
+use crate::cluster::{Error, Fingerprint, Followed, Patch, Propagation, Summary};
 use crate::manifest::Object;
 
 /// The clean-up is made for one version of the object, and its controller may be writing status.
@@ -33,8 +33,10 @@ pub async fn write(
             clean_up(target, object, live).await.map_err(|error| failed("clean-up", error))?
         }
         Some(Preparation::Delete(only_if)) => {
-            if let Some(lingering) =
-                client.delete(&kind, &key, &only_if).await.map_err(|error| failed("delete", error))?
+            if let Some(lingering) = client
+                .delete(&kind, &key, &only_if, Propagation::Background)
+                .await
+                .map_err(|error| failed("delete", error))?
             {
                 live.saw(Some(Arc::new(Summary::new(&kind, lingering))));
                 return Ok(Written::AwaitsTermination);

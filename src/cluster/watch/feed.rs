@@ -1,6 +1,7 @@
 //! Runs kube-runtime's watcher into a store, and starts it afresh after any error.
 
 use std::borrow::Cow;
+use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,7 +50,7 @@ impl<T: View> Feed<T> {
     }
 
     /// A watcher that resumes after an error does not say when it has caught up. A new list does.
-    async fn watch_forever(&self, api: kube::Api<Undecoded>, config: watcher::Config) {
+    async fn watch_forever(&self, api: kube::Api<Undecoded<T>>, config: watcher::Config) {
         let mut delay = FIRST_RETRY;
         loop {
             let began = Instant::now();
@@ -70,7 +71,7 @@ impl<T: View> Feed<T> {
 
     async fn watch_until_error(
         &self,
-        api: kube::Api<Undecoded>,
+        api: kube::Api<Undecoded<T>>,
         config: watcher::Config,
     ) -> Option<watcher::Error> {
         let mut events = pin!(watcher::watcher(api, config));
@@ -92,7 +93,7 @@ impl<T: View> Feed<T> {
         }
     }
 
-    fn record(&self, object: Undecoded, shown: fn(Arc<T>) -> Shown<T>) {
+    fn record(&self, object: Undecoded<T>, shown: fn(Arc<T>) -> Shown<T>) {
         let ObjectMeta { namespace, name, .. } = object.metadata;
         let key = Key { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
         if self.store.lock().wants(&key) {
@@ -109,20 +110,26 @@ fn is_refusal(error: &watcher::Error) -> bool {
 }
 
 /// An object as text, which is all that a page of a list holds until its turn comes.
-#[derive(Clone)]
-struct Undecoded {
+struct Undecoded<T> {
     metadata: ObjectMeta,
     json: Box<RawValue>,
+    view: PhantomData<T>,
+}
+
+impl<T> Clone for Undecoded<T> {
+    fn clone(&self) -> Self {
+        Self { metadata: self.metadata.clone(), json: self.json.clone(), view: PhantomData }
+    }
 }
 
 /// Leaves the text out: it may be a Secret.
-impl std::fmt::Debug for Undecoded {
+impl<T> std::fmt::Debug for Undecoded<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.metadata.name.fmt(f)
     }
 }
 
-impl<'de> Deserialize<'de> for Undecoded {
+impl<'de, T> Deserialize<'de> for Undecoded<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         struct Head {
@@ -138,11 +145,12 @@ impl<'de> Deserialize<'de> for Undecoded {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let head: Head = serde_json::from_str(json.get()).map_err(serde::de::Error::custom)?;
         let Identity { name, namespace, resource_version } = head.metadata;
-        Ok(Self { metadata: ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() }, json })
+        let metadata = ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() };
+        Ok(Self { metadata, json, view: PhantomData })
     }
 }
 
-impl kube::Resource for Undecoded {
+impl<T: View> kube::Resource for Undecoded<T> {
     type DynamicType = Kind;
     type Scope = DynamicResourceScope;
 
@@ -160,6 +168,10 @@ impl kube::Resource for Undecoded {
 
     fn plural(kind: &Kind) -> Cow<'_, str> {
         (&kind.plural).into()
+    }
+
+    fn metadata_api() -> bool {
+        T::IS_METADATA_ENOUGH
     }
 
     fn meta(&self) -> &ObjectMeta {

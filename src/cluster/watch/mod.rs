@@ -23,6 +23,9 @@ const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What a watch keeps of each object.
 pub trait View: Send + Sync + Sized + 'static {
+    /// Has the server send nothing but `metadata`.
+    const IS_METADATA_ENOUGH: bool = false;
+
     fn of(kind: &Kind, json: Box<RawValue>) -> Result<Self, Error>;
 
     /// The resource version, if the server makes it a number that can be compared.
@@ -33,7 +36,7 @@ pub trait View: Send + Sync + Sized + 'static {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
     All,
-    /// Those that carry this label. One that it does not show may still exist.
+    /// Those that match this label selector. One that it does not show may still exist.
     Labelled(&'static str),
     /// Sees all, but keeps only those with a subscriber, so memory follows our work.
     Subscribed,

@@ -5,7 +5,9 @@ use serde_json::Value;
 use crate::api::kustomization::{Inventory, InventoryEntry, KustomizationStatus};
 use crate::api::names;
 use crate::cluster::Key;
-use crate::sync::{self, Dialect, Owner, Switches};
+use crate::controllers::rsync_finalizer::CONFIG_SYNC;
+use crate::manifest::ObjectId;
+use crate::sync::{self, Deletion, Dialect, Order, Owner, Switches};
 
 const RECONCILE: &str = "kustomize.toolkit.fluxcd.io/reconcile";
 const SSA: &str = "kustomize.toolkit.fluxcd.io/ssa";
@@ -15,9 +17,11 @@ const PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
 /// The second covers requests to Flux's controllers, which would be undone before they are answered.
 const SWITCH_PREFIXES: [&str; 2] = ["lockstep.dev/", "reconcile.fluxcd.io/"];
 
-static FLUX: Dialect = Dialect {
+pub static FLUX: Dialect = Dialect {
     field_manager: names::APPLY_MANAGER,
-    owner_labels: [names::OWNER_NAME_LABEL, names::OWNER_NAMESPACE_LABEL],
+    watched_labels: names::OWNER_NAME_LABEL,
+    read_owner,
+    read_inventory_id: ObjectId::from_inventory_id,
     read_switches,
     is_switch: |key| {
         [RECONCILE, SSA, FORCE, PRUNE].contains(&key)
@@ -29,10 +33,26 @@ static FLUX: Dialect = Dialect {
         ("annotations", "fluxcd.io/sync-checksum"),
         ("labels", "fluxcd.io/sync-gc-mark"),
     ],
+    deletion: Deletion {
+        order: &Order::FLUX,
+        takes_unmarked: false,
+        protected_namespaces: &[],
+        disown: |_, _| None,
+    },
+    neighbours: &[&CONFIG_SYNC],
 };
 
 pub fn owner(kustomization: &Key) -> Owner {
-    Owner { dialect: &FLUX, label_values: [kustomization.name.clone(), kustomization.namespace.clone()] }
+    Owner { dialect: &FLUX, id: id_of(&kustomization.namespace, &kustomization.name) }
+}
+
+fn read_owner(metadata: &Value) -> Option<ObjectId> {
+    let label = |key: &str| metadata["labels"][key].as_str();
+    Some(id_of(label(names::OWNER_NAMESPACE_LABEL)?, label(names::OWNER_NAME_LABEL)?))
+}
+
+fn id_of(namespace: &str, name: &str) -> ObjectId {
+    ObjectId::new(names::KUSTOMIZE_GROUP, "Kustomization", namespace, name)
 }
 
 /// A switch counts as a label or as an annotation, in any letter case.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -14,10 +14,10 @@ use super::{Kustomizations, Pass};
 use crate::api::conditions::READY;
 use crate::api::kustomization::{DeletionPolicy, KustomizationSpec};
 use crate::api::names;
-use crate::cluster::{self, Client, Key, Kind};
+use crate::cluster::{self, Key, Kind};
 use crate::manager::{self, Event, Next};
 use crate::manifest::ObjectId;
-use crate::sync::{Inventory, PruneRules, Pruned};
+use crate::sync::{HoldReason, Inventory, PruneRules, Pruned};
 
 /// Waits are watched. This covers what no watch shows, and bounds the back-off.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
@@ -79,8 +79,7 @@ impl Finalization<'_> {
 
     async fn reason_to_leave_everything(&self) -> Result<Option<String>, cluster::Error> {
         let (client, pass) = (&self.controller.cluster.client, &*self.report.pass);
-        let definition = pass.siblings().kind().definition();
-        if is_going(client, &Kind::custom_resource_definition(), &definition).await? {
+        if pass.is_definition_going().await? {
             return Ok(Some("the Kustomization CRD is being deleted".into()));
         }
         let Some(name) = self.controller.service_account(&pass.spec) else { return Ok(None) };
@@ -96,42 +95,44 @@ impl Finalization<'_> {
         objects.desired = None;
         let ledger = objects.ledger(pass.waker());
         ledger.set_desired(&[], &target);
-        ledger
-            .prune(
-                &target,
-                inventory,
-                PruneRules { build_is_suspect: false, approval: pass.annotation(names::APPROVE_PRUNE) },
-            )
-            .await
+        let rules = PruneRules { approval: pass.annotation(names::APPROVE_PRUNE), ..PruneRules::default() };
+        ledger.prune(&target, inventory, rules).await
     }
 
     async fn conclude(&mut self, pruned: Pruned) -> Result<Next, manager::Error> {
         let (spec, now) = (self.report.pass.spec.clone(), Instant::now());
-        if !pruned.failures.is_empty() {
-            let is_tenant_refused = pruned.only_forbidden && self.controller.service_account(&spec).is_some();
+        if !pruned.setbacks.is_empty() {
+            let is_tenant_refused =
+                pruned.is_only_forbidden() && self.controller.service_account(&spec).is_some();
             self.memory.refused_since = is_tenant_refused.then(|| self.memory.refused_since.unwrap_or(now));
             if self.memory.refused_since.is_some_and(|since| now >= since + spec.effective_timeout()) {
                 return Ok(self.leave_behind(&pruned.survivors, "its ServiceAccount may not delete them"));
             }
-            return Ok(self.retry(&Problem::Prune(pruned.failures)));
+            return Ok(self.retry(&Problem::Prune(pruned.failures())));
         }
-        if pruned.held.is_some() {
+        let held = pruned.held.as_ref().map_or(&[][..], |held| &held.objects);
+        if held.iter().any(|(_, reason)| *reason == HoldReason::NeedsConfirmation) {
             // Waiting would keep the whole namespace from going.
-            let namespaces = Kind { namespaced: false, ..Kind::namespaced::<Namespace>() };
-            let own_namespace = Key::new("", &self.report.pass.key().namespace);
-            if is_going(&self.controller.cluster.client, &namespaces, &own_namespace).await? {
+            if self.report.pass.is_namespace_going().await? {
                 return Ok(self.leave_behind(&pruned.survivors, "nobody approved their deletion"));
             }
             self.report.held(pruned.held.as_ref());
             return Ok(Next::At(now + POLL_INTERVAL));
         }
-        if spec.deletion_policy == Some(DeletionPolicy::WaitForTermination) && !pruned.terminating.is_empty()
-        {
+        let awaits_termination = spec.deletion_policy == Some(DeletionPolicy::WaitForTermination)
+            && !pruned.terminating.is_empty();
+        if awaits_termination || !pruned.awaiting_others.is_empty() {
             let deadline = *self.memory.terminating_since.get_or_insert(now) + spec.effective_timeout();
             if now < deadline {
                 return Ok(Next::At(deadline.min(now + POLL_INTERVAL)));
             }
             self.report.warn(&self.event_reason("error"), "failed to wait for resources termination".into());
+        }
+        let in_use =
+            pruned.awaiting_others.iter().map(|id| format!("{id}: another owner has yet to empty it"));
+        let kept = Vec::from_iter(held.iter().map(|(id, reason)| format!("{id}: {reason}")).chain(in_use));
+        if !kept.is_empty() {
+            self.report.warn("LeftBehind", format!("Not deleted:\n{}", kept.join("\n")));
         }
         pruned
             .unparsable
@@ -167,9 +168,4 @@ impl Finalization<'_> {
     fn event_reason(&self, severity: &str) -> String {
         self.report.pass.status.conditions.get(READY).map_or(severity, |ready| &ready.reason).into()
     }
-}
-
-async fn is_going(client: &Client, kind: &Kind, key: &Key) -> Result<bool, cluster::Error> {
-    let object: Option<Value> = client.get(kind, key).await?;
-    Ok(object.is_none_or(|object| object["metadata"]["deletionTimestamp"].is_string()))
 }

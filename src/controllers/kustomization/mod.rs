@@ -17,6 +17,7 @@ mod source;
 
 use std::time::Duration;
 
+pub(super) use dialect::FLUX;
 pub use options::Options;
 
 use crate::api::conditions::Conditions;

@@ -23,7 +23,7 @@ pub struct Options {
     /// The ServiceAccount to act as for a Kustomization that names none
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     pub default_service_account: String,
-    /// Refuse a source in another namespace
+    /// Refuse a source in another namespace, and do not read a ResourceGroup's members there
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set)]
     pub no_cross_namespace_refs: bool,
     /// Also take over the fields of managers whose names start with this
@@ -61,7 +61,7 @@ impl Options {
         self.feature_gates.iter().rfind(|(named, _)| *named == gate).is_some_and(|(_, on)| *on)
     }
 
-    pub(super) fn for_sync(&self) -> sync::Options {
+    pub fn for_sync(&self) -> sync::Options {
         let kinds =
             self.custom_apply_stage_kinds.iter().map(|kind| crate::manifest::split_api_version(kind.trim()));
         sync::Options {

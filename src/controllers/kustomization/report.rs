@@ -10,7 +10,7 @@ use crate::api::conditions::{HEALTHY, PROGRESSING, PRUNE_HELD, READY, RECONCILIN
 use crate::api::kustomization::Snapshot;
 use crate::api::{Artifact, GoDuration, names};
 use crate::manager::{Event, STALL_LOG};
-use crate::sync::{Change, Held, HoldReason};
+use crate::sync::{Change, Held};
 
 pub const SUCCESS: &str = "ReconciliationSucceeded";
 const REVISION: &str = "kustomize.toolkit.fluxcd.io/revision";
@@ -197,20 +197,18 @@ impl<'a> Report<'a> {
 
 fn describe_hold(Held { objects, token }: &Held) -> String {
     let mut message = String::new();
-    for (reason, why) in [
-        (
-            HoldReason::SuspectBuild,
-            "the kustomization lists no resources, which looks like a mistake".to_owned(),
-        ),
-        (HoldReason::NeedsConfirmation, format!("they are marked {}: confirm", names::CONFIRM_PRUNE)),
-    ] {
-        let ids: Vec<_> =
-            objects.iter().filter(|(_, r)| *r == reason).map(|(id, _)| id.to_string()).collect();
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for (id, reason) in objects {
+        by_reason.entry(reason).or_default().push(id.to_string());
+    }
+    for (why, ids) in by_reason.iter().take(HELD_OBJECTS_SHOWN) {
         let (shown, rest) = ids.split_at(ids.len().min(HELD_OBJECTS_SHOWN));
         let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-        if !ids.is_empty() {
-            message += &format!("Not deleted because {why}: {}{more}. ", shown.join(", "));
-        }
+        message += &format!("Not deleted because {why}: {}{more}. ", shown.join(", "));
+    }
+    let unnamed: usize = by_reason.values().skip(HELD_OBJECTS_SHOWN).map(Vec::len).sum();
+    if unnamed > 0 {
+        message += &format!("{unnamed} more are held. ");
     }
     message + &format!("To delete them, annotate this Kustomization with {}={token}", names::APPROVE_PRUNE)
 }

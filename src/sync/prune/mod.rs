@@ -1,25 +1,29 @@
 //! Deletes what has left the build: read afresh, decide, then delete exactly what was read.
 //! With nothing desired, this destroys an owner's objects.
 
+mod contents;
+mod layers;
+mod object;
 mod plan;
+mod sweep;
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::Instant;
 
+use contents::{Survey, has_contents};
+pub use layers::Dependencies;
+use object::{Candidate, Found};
 pub use plan::HoldReason;
-use plan::{Circumstances, Decision, Live};
+use plan::{Circumstances, Decision, Obstacle};
 
-use super::ledger::Ledger;
-use super::order::{by_rank, rank};
-use super::{Action, Change, Failure, Inventory, Target};
-use crate::cluster::{Cached, Error, Key, Kind, Preconditions, Summary};
+use super::ledger::{Item, Ledger};
+use super::{Change, Failure, Inventory, Target};
+use crate::cluster::{Cached, Error, Followed, Propagation, Summary};
 use crate::manifest::{InvalidInventoryId, ObjectId};
-
-/// An object's controller may write its status between our read and our delete.
-const DELETE_TRIES: usize = 5;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PruneRules<'a> {
@@ -27,6 +31,17 @@ pub struct PruneRules<'a> {
     pub build_is_suspect: bool,
     /// The token that the user gave to release held objects.
     pub approval: Option<&'a str>,
+    pub propagation: Propagation,
+    pub layering: Option<Layering>,
+}
+
+/// Deletes an object only once all that depend on it have gone. An object that cannot be read may
+/// depend on any other, so nothing is deleted until all can be.
+#[derive(Clone, Copy, Debug)]
+pub struct Layering {
+    pub read_dependencies: fn(id: &ObjectId, metadata: &Value) -> Dependencies,
+    /// How long the next layer waits for a deleted object to go.
+    pub timeout: Duration,
 }
 
 #[derive(Debug, Default)]
@@ -34,10 +49,10 @@ pub struct Pruned {
     pub changes: Vec<Change>,
     /// What stays in the inventory: all that is neither gone nor released.
     pub survivors: Inventory,
-    pub failures: Vec<Failure>,
-    /// Whether the server refused every failed request for lack of rights.
-    pub only_forbidden: bool,
+    pub setbacks: Vec<(ObjectId, Setback)>,
     pub terminating: Vec<ObjectId>,
+    /// Namespaces and CRDs that another owner is about to empty.
+    pub awaiting_others: Vec<ObjectId>,
     pub held: Option<Held>,
     pub unparsable: Vec<InvalidInventoryId>,
 }
@@ -48,28 +63,60 @@ pub struct Held {
     pub token: String,
 }
 
-struct Candidate {
-    inventory_id: String,
-    version: String,
-    id: ObjectId,
+/// Why an object that should go is still there.
+#[derive(Debug)]
+pub enum Setback {
+    /// The step that failed, and how.
+    Request(&'static str, Error),
+    /// It was deleted, but has not gone in the time that its layer had.
+    TimedOut,
+    /// It cannot be deleted in order, for this cause.
+    Skipped(String),
 }
 
-/// An object that exists, and where it was read.
-struct Found {
-    kind: Arc<Kind>,
-    key: Key,
-    live: Live,
-    summary: Summary,
+/// An object that was told to go.
+pub(super) struct Leaving {
+    live: Followed<Summary>,
+    since: Instant,
 }
 
-type StepError = (&'static str, Error);
+/// A candidate that was read.
+struct Entry {
+    candidate: Candidate,
+    found: Option<Found>,
+}
 
-enum Outcome {
-    Gone,
-    Released,
-    /// With whether this run deleted it.
-    Terminating(Box<Found>, bool),
-    Held(HoldReason),
+impl Pruned {
+    pub fn failures(&self) -> Vec<Failure> {
+        let failure = |(id, setback): &(ObjectId, Setback)| match setback {
+            Setback::Request(step, error) => Failure::at_step(id, step, error),
+            Setback::TimedOut => Failure { message: format!("{id} did not go in time"), transient: true },
+            Setback::Skipped(cause) => {
+                Failure { message: format!("{id} was skipped: {cause}"), transient: true }
+            }
+        };
+        self.setbacks.iter().map(failure).collect()
+    }
+
+    /// Whether every setback is a refusal for lack of rights.
+    pub fn is_only_forbidden(&self) -> bool {
+        self.setbacks.iter().all(|(_, it)| matches!(it, Setback::Request(_, error) if error.is_forbidden()))
+    }
+
+    fn keep(&mut self, candidate: Candidate) {
+        self.survivors.insert(candidate.inventory_id, candidate.version);
+    }
+
+    fn set_back(&mut self, candidate: Candidate, setback: Setback) {
+        self.setbacks.push((candidate.id.clone(), setback));
+        self.keep(candidate);
+    }
+}
+
+impl Leaving {
+    fn is_seen(&self) -> bool {
+        matches!(self.live.cached(), Cached::Present(summary) if summary.terminating)
+    }
 }
 
 impl Ledger {
@@ -78,46 +125,58 @@ impl Ledger {
         stale.keys().any(|id| !self.is_seen_terminating(id))
     }
 
+    /// While a watch shows that the next layer must wait: when that wait runs out.
+    pub fn layer_deadline(&self, timeout: Duration) -> Option<Instant> {
+        let (now, seen) = (Instant::now(), self.leaving.values().filter(|leaving| leaving.is_seen()));
+        seen.map(|leaving| leaving.since + timeout).filter(|deadline| now < *deadline).max()
+    }
+
     pub async fn prune(&mut self, target: &Target<'_>, stale: &Inventory, rules: PruneRules<'_>) -> Pruned {
         self.leaving.retain(|id, _| stale.contains_key(id));
-        let mut pruned = Pruned { only_forbidden: true, ..Pruned::default() };
-        let candidates = self.candidates(stale, &mut pruned);
-        if candidates.is_empty() {
+        let mut pruned = Pruned::default();
+        let (candidates, since) = (self.candidates(target, stale, rules, &mut pruned), Instant::now());
+        let mut entries = self.read(target, candidates, rules, since, &mut pruned).await;
+        if entries.is_empty() {
+            self.departing_owners.clear();
             return pruned;
         }
-        let since = Instant::now();
-        let reads = target
-            .concurrently(candidates.iter().collect(), |candidate| read(target, candidate, since))
-            .await;
-        let (circumstances, token) = self.circumstances(&reads, rules);
-        let (circumstances, mut held) = (&circumstances, Vec::new());
-        for of_one_rank in by_rank(candidates.into_iter().zip(reads), |(candidate, _)| rank(&candidate.id)) {
-            let outcomes = target.concurrently(of_one_rank, |(candidate, found)| async move {
-                let outcome = carry_out(target, &candidate, found, circumstances).await;
-                (candidate, outcome)
-            });
-            for (candidate, outcome) in outcomes.await {
-                if let Ok(Outcome::Held(reason)) = outcome {
-                    held.push((candidate.id.clone(), reason));
-                }
-                self.note(target, candidate, outcome, &mut pruned);
-            }
+        let mut circumstances = Circumstances::new(self.desired_uids());
+        self.survey(target, &entries, since, &mut circumstances).await;
+        circumstances.build_is_suspect = rules.build_is_suspect;
+        let found = entries.iter().filter_map(|entry| entry.found.as_ref());
+        let held = plan::held_uids(found.map(|found| &found.live), &circumstances);
+        let token = plan::approval_token(&held);
+        if rules.approval == Some(&token) {
+            circumstances.approved_uids.extend(held);
         }
+        let order = target.owner.dialect.deletion.order;
+        entries.sort_by_cached_key(|Entry { candidate, .. }| {
+            Reverse((order.rank(&candidate.id), candidate.id.clone()))
+        });
+        let held = self.sweep(target, entries, circumstances, rules, &mut pruned).await;
         pruned.held = (!held.is_empty()).then_some(Held { objects: held, token });
         pruned
     }
 
     fn is_seen_terminating(&self, inventory_id: &str) -> bool {
-        let leaving = self.leaving.get(inventory_id);
-        leaving.is_some_and(|live| matches!(live.cached(), Cached::Present(summary) if summary.terminating))
+        self.leaving.get(inventory_id).is_some_and(Leaving::is_seen)
     }
 
-    /// The entries that need a read, in the reverse of the order of applying.
-    fn candidates(&self, stale: &Inventory, pruned: &mut Pruned) -> Vec<Candidate> {
+    /// The entries that need a read.
+    fn candidates(
+        &self,
+        target: &Target<'_>,
+        stale: &Inventory,
+        rules: PruneRules<'_>,
+        pruned: &mut Pruned,
+    ) -> Vec<Candidate> {
         let mut candidates = Vec::new();
         for (inventory_id, version) in stale.clone() {
-            match ObjectId::from_inventory_id(&inventory_id) {
-                Ok(id) if self.is_seen_terminating(&inventory_id) => pruned.terminating.push(id),
+            match (target.owner.dialect.read_inventory_id)(&inventory_id) {
+                // In layers, one that lingers still holds up what it depends on.
+                Ok(id) if rules.layering.is_none() && self.is_seen_terminating(&inventory_id) => {
+                    pruned.terminating.push(id);
+                }
                 Ok(id) => {
                     candidates.push(Candidate { inventory_id, version, id });
                     continue;
@@ -126,141 +185,70 @@ impl Ledger {
             }
             pruned.survivors.insert(inventory_id, version);
         }
-        candidates.sort_by_cached_key(|candidate| Reverse((rank(&candidate.id), candidate.id.clone())));
         candidates
     }
 
-    /// Also returns the token that would approve what is held.
-    fn circumstances(
+    async fn read(
         &self,
-        reads: &[Result<Option<Found>, StepError>],
+        target: &Target<'_>,
+        candidates: Vec<Candidate>,
         rules: PruneRules<'_>,
-    ) -> (Circumstances, String) {
+        since: Instant,
+        pruned: &mut Pruned,
+    ) -> Vec<Entry> {
+        let reads =
+            target.concurrently(candidates.iter().collect(), |it| it.read(target, rules, since)).await;
+        let is_blind = rules.layering.is_some() && reads.iter().any(Result::is_err);
+        let mut entries = Vec::new();
+        for (candidate, read) in candidates.into_iter().zip(reads) {
+            match read {
+                Err(setback) => pruned.set_back(candidate, setback),
+                Ok(_) if is_blind => pruned.keep(candidate),
+                Ok(mut found) => {
+                    // Deleting what was made again in its place might never end.
+                    let deleted = self.leaving.get(&candidate.inventory_id).and_then(|it| it.live.answered());
+                    let is_new = |found: &mut Found| deleted.is_some_and(|old| old.uid != found.summary.uid);
+                    found.take_if(|found| rules.layering.is_some() && is_new(found));
+                    entries.push(Entry { candidate, found });
+                }
+            }
+        }
+        entries
+    }
+
+    fn desired_uids(&self) -> HashSet<String> {
         let desired = self.items.iter().filter_map(|item| item.live.as_ref());
         let known = desired.flat_map(|live| [live.answered().cloned(), live.watch().last_shown(live.key())]);
-        let desired_uids = known.flatten().map(|summary| summary.uid.to_string()).collect();
-        let mut circumstances =
-            Circumstances { desired_uids, build_is_suspect: rules.build_is_suspect, ..Default::default() };
-        let held = plan::held_uids(reads.iter().flatten().flatten().map(|found| &found.live), &circumstances);
-        let token = plan::approval_token(&held);
-        if rules.approval == Some(&token) {
-            circumstances.approved_uids.extend(held);
-        }
-        (circumstances, token)
+        known.flatten().map(|summary| summary.uid.to_string()).collect()
     }
 
-    fn note(
+    /// Looks into each Namespace and CRD that may be deleted. One that cannot be looked into stays.
+    async fn survey(
         &mut self,
         target: &Target<'_>,
-        candidate: Candidate,
-        outcome: Result<Outcome, StepError>,
-        pruned: &mut Pruned,
+        entries: &[Entry],
+        since: Instant,
+        circumstances: &mut Circumstances,
     ) {
-        let Candidate { inventory_id, version, id } = candidate;
-        // One that was seen leaving has been reported already.
-        let was_leaving = self.leaving.remove(&inventory_id);
-        let (action, survives) = match outcome {
-            Ok(Outcome::Gone) => (was_leaving.is_none().then_some(Action::Deleted), false),
-            Ok(Outcome::Released) => (Some(Action::Skipped), false),
-            Ok(Outcome::Held(_)) => (None, true),
-            Ok(Outcome::Terminating(found, deleted_now)) => {
-                let Found { kind, key, summary, .. } = *found;
-                let mut live = self.signals.follow_owned(target, &kind, key);
-                // It may have gone before we began to listen.
-                if was_leaving.is_none() && matches!(live.cached(), Cached::Missing(_)) {
-                    self.signals.wake();
-                }
-                live.saw(Some(Arc::new(summary)));
-                self.leaving.insert(inventory_id.clone(), live);
-                pruned.terminating.push(id.clone());
-                (deleted_now.then_some(Action::Deleted), true)
+        let (mut doomed, mut containers) = (HashSet::new(), Vec::new());
+        for Entry { candidate, found } in entries {
+            let Some(Found { live, .. }) = found else { continue };
+            let decision = plan::decide(Some(live), circumstances);
+            if has_contents(&candidate.id) && matches!(decision, Decision::Delete(_) | Decision::Hold(_)) {
+                containers.push((&candidate.id, live));
             }
-            Err((step, error)) => {
-                pruned.only_forbidden &= error.is_forbidden();
-                pruned.failures.push(Failure::at_step(&id, step, &error));
-                (None, true)
-            }
-        };
-        pruned.changes.extend(action.map(|action| Change { id, action, drift: None }));
-        if survives {
-            pruned.survivors.insert(inventory_id, version);
+            doomed.extend(matches!(decision, Decision::Delete(_)).then_some(&*live.version.uid));
         }
-    }
-}
-
-async fn carry_out(
-    target: &Target<'_>,
-    candidate: &Candidate,
-    mut found: Result<Option<Found>, StepError>,
-    circumstances: &Circumstances,
-) -> Result<Outcome, StepError> {
-    let mut tries = 1;
-    loop {
-        let object = found?;
-        let (only_if, object) =
-            match (plan::decide(object.as_ref().map(|found| &found.live), circumstances), object) {
-                (Decision::Forget, _) | (_, None) => return Ok(Outcome::Gone),
-                (Decision::Release, _) => return Ok(Outcome::Released),
-                (Decision::Hold(reason), _) => return Ok(Outcome::Held(reason)),
-                (Decision::AwaitTermination, Some(object)) => {
-                    return Ok(Outcome::Terminating(object.into(), false));
-                }
-                (Decision::Delete(only_if), Some(object)) => (only_if, object),
-            };
-        match target.cluster.client.delete(&object.kind, &object.key, &only_if).await {
-            Ok(None) => return Ok(Outcome::Gone),
-            Ok(Some(lingering)) => {
-                return Ok(Outcome::Terminating(
-                    Found::new(target, object.kind, object.key, lingering).into(),
-                    true,
-                ));
-            }
-            Err(error) if error.is_conflict() && tries < DELETE_TRIES => tries += 1,
-            Err(error) => return Err(("delete", error)),
+        let wanted = self.items.iter().filter(|_| !containers.is_empty()).map(Item::id).collect();
+        let (survey, mut departing) =
+            (Survey { target, signals: &self.signals, wanted, doomed, since }, Vec::new());
+        for (id, live) in containers {
+            let (obstacle, owners) = survey.inspect(id).await.unwrap_or_else(|error| {
+                (Some(Obstacle::OutOfOrder(format!("cannot tell what it contains: {error}"))), Vec::new())
+            });
+            obstacle.into_iter().for_each(|obstacle| circumstances.obstruct(live, obstacle));
+            departing.extend(owners);
         }
-        found = read(target, candidate, Instant::now()).await;
-    }
-}
-
-/// `None` only if the server says that the object, or its whole kind, is gone.
-async fn read(
-    target: &Target<'_>,
-    candidate: &Candidate,
-    since: Instant,
-) -> Result<Option<Found>, StepError> {
-    let (discovery, id) = (&target.cluster.discovery, &candidate.id);
-    let read_at = async |kind: Arc<Kind>| {
-        let key = kind.key(&id.namespace, &id.name);
-        if kind.namespaced && key.namespace.is_empty() {
-            return Ok(None);
-        }
-        let object = target.cluster.client.get(&kind, &key).await?;
-        Ok::<_, Error>(object.map(|object| Found::new(target, kind, key, object)))
-    };
-    let at_stored_version =
-        async { read_at(discovery.find(&id.group, &id.kind, Some(&candidate.version), since).await?).await };
-    let answer = match at_stored_version.await {
-        Err(error) if error.is_unserved_path() || matches!(error, Error::NotServed { .. }) => {
-            match discovery.find_unless_gone(&id.group, &id.kind, since).await {
-                Ok(Some(kind)) => read_at(kind).await,
-                gone_or_unknown => gone_or_unknown.map(|_| None),
-            }
-        }
-        answer => answer,
-    };
-    answer.map_err(|error| ("query", error))
-}
-
-impl Found {
-    fn new(target: &Target<'_>, kind: Arc<Kind>, key: Key, object: Value) -> Self {
-        let (version, is_ours, switches) =
-            (Preconditions::of(&object), target.owner.owns(&object), target.owner.switches(&object));
-        let summary = Summary::new(&kind, object);
-        Self {
-            kind,
-            key,
-            live: Live { version, is_ours, terminating: summary.terminating, switches },
-            summary,
-        }
+        self.departing_owners = departing;
     }
 }

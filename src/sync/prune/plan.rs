@@ -1,11 +1,14 @@
 //! Decides what becomes of each object that has left the build. Facts in, decisions out: a new rule
 //! is a new fact and a new arm.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::fmt;
 
 use sha2::{Digest, Sha256};
 
+use crate::api::names::CONFIRM_PRUNE;
 use crate::cluster::Preconditions;
+use crate::manifest::ObjectId;
 use crate::sync::Switches;
 
 /// What a fresh read showed of an object that exists.
@@ -17,6 +20,17 @@ pub struct Live {
     pub switches: Switches,
 }
 
+/// What other objects mean for the deletion of one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Deleting it would do harm.
+    Harm(HoldReason),
+    /// Another owner is about to delete what it contains.
+    OthersAreLeaving,
+    /// It cannot be deleted in order yet, for this cause.
+    OutOfOrder(String),
+}
+
 #[derive(Debug, Default)]
 pub struct Circumstances {
     /// The objects that are still desired. One of them may have been in the inventory under another id.
@@ -24,6 +38,8 @@ pub struct Circumstances {
     /// The build looks like a mistake.
     pub build_is_suspect: bool,
     pub approved_uids: HashSet<String>,
+    /// By UID.
+    obstacles: HashMap<String, Obstacle>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,34 +51,93 @@ pub enum Decision {
     Delete(Preconditions),
     /// It is on its way out, and stays in the inventory until it has gone.
     AwaitTermination,
+    /// It stays in the inventory until another owner has emptied it.
+    AwaitOthers,
+    /// It stays in the inventory for another try, for this cause.
+    Skip(String),
     /// It stays in the cluster and in the inventory.
     Hold(HoldReason),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HoldReason {
     SuspectBuild,
     NeedsConfirmation,
+    OwnNamespace,
+    /// A Namespace or CRD, with one of the objects that would go with it.
+    TakesAlong(ObjectId, Claim),
+    /// An object that stays depends on it.
+    NeededBy(ObjectId),
+}
+
+/// Why an object must not go with its Namespace or CRD.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    Wanted,
+    Protected,
+    OwnedBy(ObjectId),
+}
+
+impl fmt::Display for HoldReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SuspectBuild => {
+                f.write_str("the kustomization lists no resources, which looks like a mistake")
+            }
+            Self::NeedsConfirmation => write!(f, "they are marked {CONFIRM_PRUNE}: confirm"),
+            Self::OwnNamespace => f.write_str("Lockstep runs there"),
+            Self::TakesAlong(id, Claim::Wanted) => {
+                write!(f, "it would take along {id}, which is still wanted")
+            }
+            Self::TakesAlong(id, Claim::Protected) => {
+                write!(f, "it would take along {id}, which is protected")
+            }
+            Self::TakesAlong(id, Claim::OwnedBy(owner)) => {
+                write!(f, "it would take along {id}, which belongs to {owner}")
+            }
+            Self::NeededBy(id) => write!(f, "{id} stays, and depends on it"),
+        }
+    }
+}
+
+impl Decision {
+    pub fn is_towards_deleting(&self) -> bool {
+        matches!(self, Self::Delete(_) | Self::AwaitOthers | Self::Skip(_))
+    }
+}
+
+impl Circumstances {
+    pub fn new(desired_uids: HashSet<String>) -> Self {
+        Self { desired_uids, ..Self::default() }
+    }
+
+    /// The first obstacle stands, unless a later one is harm, which no waiting ends.
+    pub fn obstruct(&mut self, live: &Live, obstacle: Obstacle) {
+        let standing = self.obstacles.entry(live.version.uid.clone()).or_insert_with(|| obstacle.clone());
+        if matches!(obstacle, Obstacle::Harm(_)) && !matches!(standing, Obstacle::Harm(_)) {
+            *standing = obstacle;
+        }
+    }
 }
 
 pub fn decide(live: Option<&Live>, circumstances: &Circumstances) -> Decision {
     let Some(Live { version, is_ours, terminating, switches }) = live else { return Decision::Forget };
-    let hold = match (circumstances.build_is_suspect, switches.confirm_prune) {
-        _ if circumstances.approved_uids.contains(&version.uid) => None,
-        (true, _) => Some(HoldReason::SuspectBuild),
-        (_, true) => Some(HoldReason::NeedsConfirmation),
-        _ => None,
-    };
     if !is_ours
         || switches.never_prune
         || switches.ignored
         || circumstances.desired_uids.contains(&version.uid)
     {
-        Decision::Release
-    } else if *terminating {
-        Decision::AwaitTermination
-    } else {
-        hold.map_or_else(|| Decision::Delete(version.clone()), Decision::Hold)
+        return Decision::Release;
+    }
+    let may_hold = !circumstances.approved_uids.contains(&version.uid);
+    match circumstances.obstacles.get(&version.uid) {
+        _ if *terminating => Decision::AwaitTermination,
+        Some(Obstacle::Harm(reason)) if may_hold => Decision::Hold(reason.clone()),
+        _ if may_hold && circumstances.build_is_suspect => Decision::Hold(HoldReason::SuspectBuild),
+        _ if may_hold && switches.confirm_prune => Decision::Hold(HoldReason::NeedsConfirmation),
+        Some(Obstacle::OthersAreLeaving) => Decision::AwaitOthers,
+        Some(Obstacle::OutOfOrder(cause)) => Decision::Skip(cause.clone()),
+        Some(Obstacle::Harm(_)) | None => Decision::Delete(version.clone()),
     }
 }
 
@@ -112,17 +187,24 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2048, ..Default::default() })]
 
         #[test]
-        fn deletes_exactly_what_nothing_protects(facts: [bool; 8]) {
-            let [is_ours, terminating, never_prune, ignored, confirm_prune, desired, suspect, approved] = facts;
+        fn deletes_exactly_what_nothing_protects(facts: [bool; 10]) {
+            let [is_ours, terminating, never_prune, ignored, confirm_prune, desired, suspect, approved, harms, is_early] = facts;
             let switches = Switches { never_prune, ignored, confirm_prune, ..Switches::default() };
             let live = Live { is_ours, terminating, switches, ..ours("a") };
             let set = |member: bool| member.then(|| "a".to_owned()).into_iter().collect();
-            let circumstances =
-                Circumstances { desired_uids: set(desired), build_is_suspect: suspect, approved_uids: set(approved) };
+            let mut circumstances = Circumstances::new(set(desired));
+            (circumstances.build_is_suspect, circumstances.approved_uids) = (suspect, set(approved));
+            if is_early {
+                circumstances.obstruct(&live, Obstacle::OthersAreLeaving);
+            }
+            if harms {
+                circumstances.obstruct(&live, Obstacle::Harm(HoldReason::OwnNamespace));
+            }
             let decision = decide(Some(&live), &circumstances);
             let protected = !is_ours || never_prune || ignored || desired;
-            let held = (confirm_prune || suspect) && !approved;
-            prop_assert_eq!(matches!(decision, Decision::Delete(_)), !protected && !held && !terminating);
+            let held = (confirm_prune || suspect || harms) && !approved;
+            let waits = terminating || (is_early && !harms);
+            prop_assert_eq!(matches!(decision, Decision::Delete(_)), !protected && !held && !waits);
             // Only what is protected may be forgotten while it exists.
             prop_assert_eq!(matches!(decision, Decision::Release | Decision::Forget), protected);
         }

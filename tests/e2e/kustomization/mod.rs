@@ -2,6 +2,7 @@
 
 mod applying;
 mod bad_input;
+mod containers;
 mod dependencies;
 mod drift;
 mod finalizing;

@@ -112,6 +112,11 @@ impl Rig {
         self.cluster.get(api_version, kind, namespace, name).await
     }
 
+    /// Whether it exists and nobody has asked to delete it.
+    pub async fn is_intact(&self, object: &Value) -> bool {
+        self.live(object).await.is_some_and(|live| live["metadata"]["deletionTimestamp"].is_null())
+    }
+
     pub async fn uid(&self, object: &Value) -> Value {
         self.live(object).await.unwrap_or_else(|| panic!("missing: {object}"))["metadata"]["uid"].take()
     }
@@ -316,6 +321,10 @@ pub fn with(mut base: Value, changes: Value) -> Value {
         base[&key] = with(base[&key].take(), value);
     }
     base
+}
+
+pub fn inside(namespace: &str, object: Value) -> Value {
+    with(object, json!({"metadata": {"namespace": namespace}}))
 }
 
 pub fn annotation(key: &str, value: &str) -> Value {

@@ -143,9 +143,13 @@ impl Run<'_> {
         }
         let build_is_suspect = !rendered.root_lists_resources
             && (rendered.objects.is_empty() || !rendered.unknown_root_keys.is_empty());
-        let rules =
-            PruneRules { build_is_suspect, approval: self.report.pass.annotation(names::APPROVE_PRUNE) };
+        let rules = PruneRules {
+            build_is_suspect,
+            approval: self.report.pass.annotation(names::APPROVE_PRUNE),
+            ..PruneRules::default()
+        };
         let pruned = ledger.prune(&self.target, &stale, rules).await;
+        let failures = pruned.failures();
         inventory.extend(pruned.survivors);
         store_inventory(&mut self.report.pass.status, &inventory);
         self.attempt.has_pruned |= !pruned.changes.is_empty();
@@ -158,7 +162,7 @@ impl Run<'_> {
                 .iter()
                 .for_each(|entry| self.report.warn("InvalidInventory", format!("Kept: {entry}")));
         }
-        if pruned.failures.is_empty() { Ok(()) } else { Err(Problem::Prune(pruned.failures).into()) }
+        if failures.is_empty() { Ok(()) } else { Err(Problem::Prune(failures).into()) }
     }
 }
 

@@ -1,0 +1,163 @@
+//! What deleting a Namespace or a CRD would take along. It asks the server each time, so it protects
+//! an object whether or not any inventory still lists it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::object::{self, Found};
+use super::plan::{Claim, HoldReason, Obstacle};
+use crate::cluster::{Error, Followed, Key, Kind, Scope, Summary};
+use crate::manifest::ObjectId;
+use crate::sync::ledger::Signals;
+use crate::sync::order::is_crd;
+use crate::sync::{Owner, Target};
+
+/// How far up to look for an owner that is being deleted. Owners may form a cycle.
+const OWNERS_IN_A_CHAIN: usize = 8;
+
+pub fn has_contents(id: &ObjectId) -> bool {
+    id.is("", "Namespace") || is_crd(id)
+}
+
+pub struct Survey<'a> {
+    pub target: &'a Target<'a>,
+    pub signals: &'a Arc<Signals>,
+    pub wanted: HashSet<ObjectId>,
+    /// The UIDs of the objects that this run deletes anyway.
+    pub doomed: HashSet<&'a str>,
+    pub since: Instant,
+}
+
+/// Also holds the other owners that are waited for. The going of each wakes the run.
+pub type Finding = (Option<Obstacle>, Vec<Followed<Summary>>);
+
+enum OtherOwner {
+    Stays,
+    Leaves,
+    Gone,
+}
+
+impl Survey<'_> {
+    pub async fn inspect(&self, container: &ObjectId) -> Result<Finding, Error> {
+        let harm = |reason| Ok((Some(Obstacle::Harm(reason)), Vec::new()));
+        if !is_crd(container) && self.target.options.own_namespace.as_ref() == Some(&container.name) {
+            return harm(HoldReason::OwnNamespace);
+        }
+        let (mut owners, mut departing) = (HashMap::new(), Vec::new());
+        for (claim, id) in self.claimed_contents(container).await? {
+            if let Claim::OwnedBy(owner) = &claim {
+                if !owners.contains_key(owner) {
+                    owners.insert(owner.clone(), self.look_up(owner, &mut departing).await?);
+                }
+                match owners[owner] {
+                    OtherOwner::Leaves => continue,
+                    // It may have deleted the object, and gone, since the list.
+                    OtherOwner::Gone if self.read(&id).await?.is_none_or(|it| it.live.terminating) => {
+                        continue;
+                    }
+                    OtherOwner::Gone | OtherOwner::Stays => {}
+                }
+            }
+            return harm(HoldReason::TakesAlong(id, claim));
+        }
+        Ok(((!departing.is_empty()).then_some(Obstacle::OthersAreLeaving), departing))
+    }
+
+    /// Sorted, so that the same one is named each time.
+    async fn claimed_contents(&self, container: &ObjectId) -> Result<Vec<(Claim, ObjectId)>, Error> {
+        let (discovery, name) = (&self.target.cluster.discovery, &*container.name);
+        let (namespace, kinds) = if is_crd(container) {
+            let of_group =
+                discovery.stored_kinds(self.since, |group| name.split_once('.').unzip().1 == Some(group));
+            ("", Vec::from_iter(of_group.await?.into_iter().filter(|kind| kind.definition().name == name)))
+        } else {
+            let all = discovery.stored_kinds(self.since, |_| true).await?;
+            (name, Vec::from_iter(all.into_iter().filter(|kind| kind.namespaced && kind.name != "Event")))
+        };
+        let mut claimed = Vec::new();
+        for of_kind in self.target.concurrently(kinds, |kind| self.claimed_of_kind(kind, namespace)).await {
+            claimed.extend(of_kind?);
+        }
+        claimed.sort();
+        Ok(claimed)
+    }
+
+    async fn claimed_of_kind(
+        &self,
+        kind: Arc<Kind>,
+        namespace: &str,
+    ) -> Result<Vec<(Claim, ObjectId)>, Error> {
+        let listed = match self.target.cluster.client.list_metadata(&kind, namespace).await {
+            Err(error) if error.is_forbidden() || error.is_unserved_path() => return Ok(Vec::new()),
+            listed => listed?,
+        };
+        let claimed = |object: &Value| {
+            let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+            let id = kind.id(&Key::new(text("namespace"), text("name")));
+            let claim = claim_on(&object["metadata"], self.wanted.contains(&id), &self.target.owner)?;
+            (!self.doomed.contains(text("uid"))).then_some((claim, id))
+        };
+        Ok(listed.iter().filter_map(claimed).collect())
+    }
+
+    /// An owner leaves if it is being deleted or about to be, or if the same holds for its own owner.
+    async fn look_up(
+        &self,
+        owner: &ObjectId,
+        departing: &mut Vec<Followed<Summary>>,
+    ) -> Result<OtherOwner, Error> {
+        let mut next = Some(owner.clone());
+        for _ in 0..OWNERS_IN_A_CHAIN {
+            let Some(id) = next.take().filter(|id| *id != self.target.owner.id) else { break };
+            let found = match self.read(&id).await {
+                Ok(Some(found)) => found,
+                Ok(None) if id == *owner => return Ok(OtherOwner::Gone),
+                Err(error) if error.is_transient() && !error.is_forbidden() => return Err(error),
+                Ok(None) | Err(_) => break,
+            };
+            if found.live.terminating || self.doomed.contains(&*found.live.version.uid) {
+                departing.push(self.follow_until_gone(found).await?);
+                return Ok(OtherOwner::Leaves);
+            }
+            next = found.owner;
+        }
+        Ok(OtherOwner::Stays)
+    }
+
+    async fn follow_until_gone(&self, Found { kind, key, .. }: Found) -> Result<Followed<Summary>, Error> {
+        let (cluster, signals) = (&self.target.cluster, self.signals.clone());
+        let on_change = move |_: Option<&Summary>, after: Option<&Summary>| {
+            if after.is_none() {
+                signals.wake();
+            }
+        };
+        let mut followed = Followed::new(&cluster.watches.of(&kind, Scope::Subscribed), key, on_change);
+        if followed.fetch(&cluster.client).await?.is_none() {
+            self.signals.wake();
+        }
+        Ok(followed)
+    }
+
+    async fn read(&self, id: &ObjectId) -> Result<Option<Found>, Error> {
+        object::read(self.target, id, None, None, self.since).await
+    }
+}
+
+/// An object with an owner reference only copies the marks of the one that made it.
+fn claim_on(metadata: &Value, is_wanted: bool, us: &Owner) -> Option<Claim> {
+    if metadata["ownerReferences"].get(0).is_some() || metadata["deletionTimestamp"].is_string() {
+        return None;
+    }
+    let mut switches = us.dialects().map(|dialect| (dialect.read_switches)(metadata));
+    if is_wanted {
+        Some(Claim::Wanted)
+    } else if switches.any(|switches| switches.never_prune || switches.ignored || switches.confirm_prune) {
+        Some(Claim::Protected)
+    } else {
+        let mut owners = us.dialects().filter_map(|dialect| (dialect.read_owner)(metadata));
+        owners.find(|owner| *owner != us.id).map(Claim::OwnedBy)
+    }
+}
