@@ -15,6 +15,10 @@ pub mod redact;
 
 pub mod metrics;
 
+pub mod credentials;
+
+pub mod sops;
+
 pub mod source;
 
 pub mod render;

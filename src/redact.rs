@@ -1,12 +1,16 @@
 //! Masks secret values in text that is bound for a log, an event or a status.
 
+mod origin;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
+pub use origin::Secrets;
+
 use crate::manifest::Object;
 
-const MASK: &str = "***";
+pub const MASK: &str = "***";
 
 /// Shorter values are masked only where they stand alone, or little of the message would be left.
 const SHORTEST_MASKED_INSIDE_WORDS: usize = 6;
@@ -16,31 +20,23 @@ pub fn message_about(object: &Object, message: &str) -> String {
     if !object.id.is("", "Secret") {
         return message.into();
     }
-    let secret = object.to_value();
-    let mut spellings = Vec::new();
-    for field in ["data", "stringData"] {
-        collect_spellings(&secret[field], &mut spellings);
-    }
-    spellings.retain(|spelling| !spelling.trim().is_empty());
-    spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
-    spellings.iter().fold(message.into(), |text, spelling| mask(&text, spelling))
+    let (secret, mut values) = (object.to_value(), Secrets::default());
+    values.add(&secret["data"]);
+    values.add(&secret["stringData"]);
+    values.mask(message)
 }
 
-fn collect_spellings(value: &Value, spellings: &mut Vec<String>) {
-    let written = match value {
-        Value::Object(fields) => return fields.values().for_each(|v| collect_spellings(v, spellings)),
-        Value::Array(items) => return items.iter().for_each(|v| collect_spellings(v, spellings)),
-        Value::Null => return,
-        Value::String(text) => text.clone(),
-        scalar => scalar.to_string(),
-    };
+fn spellings(written: &str) -> Vec<String> {
     let decoded = STANDARD.decode(written.replace('\n', "")).ok().and_then(|b| String::from_utf8(b).ok());
-    spellings.push(STANDARD.encode(&written));
-    for text in [Some(written), decoded].into_iter().flatten() {
-        let quoted = Value::from(text.as_str()).to_string();
+    let mut spellings = vec![STANDARD.encode(written)];
+    for text in [Some(written), decoded.as_deref()].into_iter().flatten().filter(|it| !it.trim().is_empty()) {
+        let quoted = Value::from(text).to_string();
         spellings.push(quoted[1..quoted.len() - 1].into());
         spellings.push(text.trim().into());
+        let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_MASKED_INSIDE_WORDS);
+        spellings.extend(lines.map(String::from));
     }
+    spellings
 }
 
 fn mask(text: &str, secret: &str) -> String {

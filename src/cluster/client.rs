@@ -1,5 +1,7 @@
 //! Requests under one identity, each with a deadline and a share of one budget.
 
+mod token;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;

@@ -41,7 +41,9 @@ pub use cache::ParseCache;
 use error::Locate;
 pub use error::{Cause, Error};
 pub use files::HostTree;
+pub use go_json::compact as go_json;
 pub use label_selector::LabelSelector;
+pub use pattern::compile as go_regex;
 
 use crate::manifest::{FileTree, yaml};
 

@@ -1,6 +1,7 @@
 //! YAML in and out, as kustomize reads and prints it.
 
 mod as_written;
+pub mod commented;
 mod emit;
 mod events;
 mod json;

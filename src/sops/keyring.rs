@@ -1,0 +1,164 @@
+//! The master keys of one Kustomization, and the data keys that they have opened.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use parking_lot::Mutex;
+use zeroize::Zeroizing;
+
+use super::local::LocalKeys;
+use super::metadata::{KeyGroups, MasterKey, Wrapped};
+use super::{Error, services, shamir};
+use crate::credentials::{Credentials, Entries};
+
+type Secret = Zeroizing<Vec<u8>>;
+
+/// A keyring never changes: other keys make another keyring, which remembers nothing.
+pub struct Keyring {
+    local: LocalKeys,
+    credentials: Credentials,
+    data_keys: Mutex<HashMap<KeyGroups, Remembered>>,
+}
+
+struct Remembered {
+    data_key: Secret,
+    is_used: bool,
+}
+
+/// A data key that only a key service can open, and how far the local keys got.
+#[derive(Clone)]
+pub struct Locked {
+    keys: KeyGroups,
+    /// One for each group.
+    shares: Vec<Option<Secret>>,
+    failures: Vec<String>,
+}
+
+impl Keyring {
+    /// `entries` are those of the decryption Secret.
+    pub fn new(entries: &Entries, credentials: Credentials) -> Result<Self, Error> {
+        let mut local = LocalKeys::default();
+        let failed = |entry: &str, cause| Error::Import { entry: entry.into(), cause };
+        for (name, content) in entries {
+            if name.ends_with(".agekey") {
+                local.import_age(content).map_err(|cause| failed(name, cause))?;
+            } else if name.ends_with(".asc") {
+                local.import_pgp(content).map_err(|cause| failed(name, cause))?;
+            }
+        }
+        if !local.has_age() {
+            let environment = credentials.environment();
+            if let Some(keys) = environment.get("SOPS_AGE_KEY") {
+                local.import_age(keys.as_bytes()).map_err(|cause| failed("SOPS_AGE_KEY", cause))?;
+            }
+            if let Some(keys) = environment.read_file("SOPS_AGE_KEY_FILE") {
+                let imported =
+                    keys.map_err(|error| error.0).and_then(|keys| local.import_age(keys.as_bytes()));
+                imported.map_err(|cause| failed("SOPS_AGE_KEY_FILE", cause))?;
+            }
+        }
+        Ok(Self { local, credentials, data_keys: Mutex::default() })
+    }
+
+    /// Makes no request: it gives [`Error::Locked`] where one is needed.
+    pub(super) fn data_key(&self, keys: &KeyGroups) -> Result<Secret, Error> {
+        if let Some(remembered) = self.data_keys.lock().get_mut(keys) {
+            remembered.is_used = true;
+            return Ok(remembered.data_key.clone());
+        }
+        let mut failures = Vec::new();
+        let shares = keys.groups.iter().map(|group| self.open_locally(group, &mut failures)).collect();
+        let locked = Locked { keys: keys.clone(), shares, failures };
+        let has_service = keys.groups.iter().flatten().any(|key| matches!(key.master, MasterKey::Service(_)));
+        if has_service && !locked.has_enough() {
+            return Err(Error::Locked(Box::new(locked)));
+        }
+        self.remember(locked)
+    }
+
+    fn open_locally(&self, group: &[Wrapped], failures: &mut Vec<String>) -> Option<Secret> {
+        group.iter().find_map(|Wrapped { master, ciphertext }| {
+            let opened = match master {
+                MasterKey::Age { .. } => self.local.open_age(ciphertext),
+                MasterKey::Pgp { .. } => self.local.open_pgp(ciphertext),
+                MasterKey::Service(_) => return None,
+            };
+            opened.map_err(|cause| failures.push(format!("{master}: {cause}"))).ok()
+        })
+    }
+
+    /// Asks key services, and no more of them than it takes.
+    pub async fn unlock(&self, mut locked: Locked) -> Result<(), Error> {
+        for (position, group) in locked.keys.groups.iter().enumerate() {
+            for Wrapped { master, ciphertext } in group {
+                let MasterKey::Service(key) = master else { continue };
+                if locked.shares[position].is_some() || locked.has_enough() {
+                    break;
+                }
+                match services::decrypt(key, ciphertext, &self.credentials).await {
+                    Ok(share) => locked.shares[position] = Some(share),
+                    Err(error) => locked.failures.push(format!("{master}: {error}")),
+                }
+            }
+        }
+        // A token may have been revoked, or the ServiceAccount given another role.
+        self.remember(locked).map(drop).inspect_err(|_| self.credentials.forget_tokens())
+    }
+
+    fn remember(&self, locked: Locked) -> Result<Secret, Error> {
+        let has_enough = locked.has_enough();
+        let Locked { keys, shares, mut failures } = locked;
+        let mut shares: Vec<_> = shares.into_iter().flatten().collect();
+        if !has_enough {
+            if keys.groups.len() > 1 {
+                failures.insert(
+                    0,
+                    format!("it takes {} key groups, and {} opened", keys.threshold, shares.len()),
+                );
+            }
+            return Err(Error::NoDataKey(failures));
+        }
+        let data_key = if keys.groups.len() > 1 { shamir::combine(&shares) } else { shares.pop() };
+        let data_key =
+            data_key.ok_or_else(|| Error::NoDataKey(vec!["the shares do not fit together".into()]))?;
+        self.data_keys.lock().insert(keys, Remembered { data_key: data_key.clone(), is_used: true });
+        Ok(data_key)
+    }
+
+    /// Drops the data keys that nothing has asked for since the last call.
+    pub fn forget_unused(&self) {
+        self.data_keys.lock().retain(|_, remembered| std::mem::take(&mut remembered.is_used));
+    }
+}
+
+impl Locked {
+    fn has_enough(&self) -> bool {
+        self.shares.iter().flatten().count() >= self.keys.threshold
+    }
+
+    /// Equal for the documents of one file, which share their data key.
+    pub fn id(&self) -> impl Eq + std::hash::Hash + use<> {
+        self.keys.clone()
+    }
+}
+
+impl fmt::Debug for Locked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Locked").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Keyring {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keyring").finish_non_exhaustive()
+    }
+}
+
+/// Only the same keyring is equal, so that what one decrypted never stands in for another's work.
+impl PartialEq for Keyring {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Keyring {}
