@@ -41,6 +41,7 @@ pub fn run(args: Args) -> Outcome {
 }
 
 async fn manage(args: Args) -> Outcome {
+    args.controllers.kustomization.check()?;
     let events_url = Some(&args.events_addr).filter(|url| !url.is_empty()).map(|url| url.parse());
     let options = manager::Options {
         events_url: events_url.transpose().map_err(|error| format!("--events-addr is not a URL: {error}"))?,

@@ -1,11 +1,13 @@
-//! Why a render failed. No variant holds a value of an object, since it may be a Secret's.
+//! Why a render failed. An error leaves the pipeline with its secrets masked.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::kustomize;
+use super::substitute::{Flaw, Unset};
 use crate::manifest::yaml;
+use crate::redact::Secrets;
+use crate::{kustomize, sops};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -23,6 +25,22 @@ pub enum Error {
     Build(Arc<kustomize::Error>),
     #[error("{subject}: {problem}")]
     Object { subject: String, problem: Problem },
+    #[error("post build failed: {0}")]
+    Unset(Unset),
+    #[error("decryption failed for {subject}: {cause}")]
+    Decrypt { subject: String, cause: sops::Error },
+    #[error("decryption failed for {path}: it is larger than the limit of {limit} bytes")]
+    TooLargeToDecrypt { path: String, limit: usize },
+    /// The renderer fetches these data keys, each for a file or object, and builds again.
+    #[error("data keys have yet to be fetched")]
+    Locked(Vec<(String, sops::Locked)>),
+    #[error("decryption failed for {subject}: {cause}")]
+    KeyService { subject: String, cause: sops::Error },
+    #[error("the key services did not answer within {0:?}")]
+    KeyDeadline(Duration),
+    /// Another error, whose message quoted a secret.
+    #[error("{0}")]
+    Masked(String),
     #[error("cannot read {path:?} from the source: {cause}")]
     Unreadable { path: String, cause: String },
     #[error("the build did not finish within {0:?}")]
@@ -48,6 +66,12 @@ pub enum Problem {
     ReprintedNumber(String),
     #[error("it is SOPS encrypted, and applying it would store the ciphertext")]
     Encrypted,
+    #[error("post build failed: {0:?} is not a valid name for a variable: use letters, digits and `_`")]
+    VariableName(String),
+    #[error("post build failed at `{excerpt}`: {flaw}. To keep `${{` as it is, write `$${{`")]
+    Expression { excerpt: String, flaw: Flaw },
+    #[error("post build failed: the object is not valid YAML after substitution: {0}")]
+    Substituted(yaml::Error),
     #[error("the build holds this object twice")]
     Repeated,
     #[error("it is nested deeper than the limit of {0} levels")]
@@ -66,7 +90,18 @@ impl Error {
 
     /// Whether the same request on the same tree may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreadable { .. } | Self::Deadline(_))
+        matches!(
+            self,
+            Self::Unreadable { .. } | Self::Deadline(_) | Self::KeyService { .. } | Self::KeyDeadline(_)
+        )
+    }
+
+    pub(super) fn masked(self, secrets: &Secrets) -> Self {
+        let message = self.to_string();
+        match secrets.mask(&message) {
+            masked if masked == message || matches!(self, Self::Locked(_) | Self::Unreadable { .. }) => self,
+            masked => Self::Masked(masked),
+        }
     }
 }
 

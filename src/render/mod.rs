@@ -1,9 +1,11 @@
 //! From a file tree to the objects to apply.
 //!
-//! A render settles the root kustomization, builds it, then labels and normalises each object.
+//! A render settles the root kustomization, builds it, then decrypts, substitutes, labels and
+//! normalises each object.
 //! [`Renderer`] skips all of that when the files that the last render looked at are unchanged.
 
 mod builtin_types;
+mod decrypt;
 mod error;
 mod inputs;
 mod lenient;
@@ -14,6 +16,7 @@ mod renderer;
 mod request;
 mod root;
 mod secrets;
+mod substitute;
 #[cfg(test)]
 mod tests;
 
@@ -21,3 +24,4 @@ pub use error::{Error, Problem};
 pub use pipeline::Rendered;
 pub use renderer::Renderer;
 pub use request::Request;
+pub use substitute::Variables;

@@ -49,7 +49,7 @@ impl<'a> Collector<'a> {
     }
 }
 
-fn identify(object: &Value) -> Result<ObjectId, Error> {
+pub fn identify(object: &Value) -> Result<ObjectId, Error> {
     let metadata = &object["metadata"];
     let [api_version, kind, namespace, name] =
         [&object["apiVersion"], &object["kind"], &metadata["namespace"], &metadata["name"]]

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::decrypt::Decryption;
 use super::error::Error;
-use super::objects::Collector;
+use super::objects::{Collector, identify};
 use super::request::Request;
 use super::root;
-use crate::kustomize::{self, Cause, Limits, LoadRestrictor, Options, Order, ParseCache};
+use super::substitute::{Substitution, Variables};
+use crate::kustomize::{self, Cause, Limits, LoadRestrictor, Options, Order, ParseCache, Resource};
 use crate::manifest::{FileTree, Object, yaml};
+use crate::redact::Secrets;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rendered {
@@ -22,6 +26,8 @@ pub struct Rendered {
     /// Whether the root file has a `resources` or `bases` key, or was generated with an entry.
     /// If not, a render without objects is more likely a mistake than a wish to delete them all.
     pub root_lists_resources: bool,
+    /// What was decrypted or came from a Secret, to be masked in messages about the objects.
+    pub secrets: Secrets,
 }
 
 pub fn run(
@@ -30,7 +36,24 @@ pub fn run(
     limits: Limits,
     parsed_files: &Arc<ParseCache>,
 ) -> Result<Rendered, Error> {
+    let mut secrets = request.variables.as_ref().map(Variables::secrets).unwrap_or_default();
+    match render(tree, request, limits, parsed_files, &mut secrets) {
+        Ok(rendered) => Ok(Rendered { secrets, ..rendered }),
+        Err(error) => Err(error.masked(&secrets)),
+    }
+}
+
+fn render(
+    tree: &dyn FileTree,
+    request: &Request,
+    limits: Limits,
+    parsed_files: &Arc<ParseCache>,
+    secrets: &mut Secrets,
+) -> Result<Rendered, Error> {
     let root = root::prepare(tree, request, limits.yaml)?;
+    let mut decryption = request.keyring.as_deref().map(Decryption::new);
+    let decrypted = decryption.as_mut().map(|it| it.files(tree, &root, limits.yaml, secrets)).transpose()?;
+    let tree = decrypted.as_ref().map_or(tree, |decrypted| decrypted);
     let root_text = yaml::to_string(&root.kustomization)
         .map_err(|error| Error::RootFile { path: request.path.clone(), problem: error.into() })?;
     let options = Options {
@@ -47,17 +70,78 @@ pub fn run(
         Cause::Invalid(_) => root.stray_file(tree, limits.yaml).unwrap_or_else(|| error.into()),
         _ => error.into(),
     })?;
+    let substitution = request.variables.as_ref().map(|variables| Substitution::new(variables, limits));
+    let mut post_build = PostBuild { decryption, substitution, secrets };
     for (position, resource) in built.into_iter().enumerate() {
+        let Some((document, text)) = post_build.apply(&resource)? else { continue };
         if position > 0 {
             output_hash.update("---\n");
         }
-        output_hash.update(resource.to_yaml()?);
-        collector.add_document(resource.to_value()?)?;
+        output_hash.update(text);
+        collector.add_document(document)?;
     }
+    post_build.finish()?;
     Ok(Rendered {
         objects: collector.finish(),
         digest: format!("sha256:{}", hex::encode(output_hash.finalize())),
         unknown_root_keys: root.unknown_keys,
         root_lists_resources: root.lists_resources,
+        secrets: Secrets::default(),
     })
+}
+
+/// What happens to each object between the build and its normalisation.
+struct PostBuild<'a> {
+    decryption: Option<Decryption<'a>>,
+    substitution: Option<Substitution<'a>>,
+    secrets: &'a mut Secrets,
+}
+
+impl PostBuild<'_> {
+    /// The document and its YAML, or `None` for a failure that `finish` reports with others like it.
+    fn apply(&mut self, resource: &Resource) -> Result<Option<(Value, String)>, Error> {
+        let (mut document, mut text) = (resource.to_value()?, resource.to_yaml()?);
+        if self.decryption.is_none() && self.substitution.is_none() {
+            return Ok(Some((document, text)));
+        }
+        let subject = identify(&document)?.to_string();
+        let failed = |problem| Error::Object { subject: subject.clone(), problem };
+        let print = |document: &mut Value| {
+            round_integers(document);
+            yaml::to_string(document).map_err(|error| failed(error.into()))
+        };
+        if let Some(decryption) = &mut self.decryption {
+            let Some(has_changed) = decryption.object(&subject, &mut document, self.secrets)? else {
+                return Ok(None);
+            };
+            if has_changed {
+                text = print(&mut document)?;
+            }
+        }
+        if let Some(substitution) = self.substitution.as_mut().filter(|it| it.applies_to(&document)) {
+            let result = substitution.apply(&subject, document, &text, self.secrets).map_err(failed)?;
+            let Some(substituted) = result else { return Ok(None) };
+            document = substituted;
+            text = print(&mut document)?;
+        }
+        Ok(Some((document, text)))
+    }
+
+    fn finish(self) -> Result<(), Error> {
+        self.decryption.map_or(Ok(()), |mut decryption| decryption.finish())?;
+        self.substitution.map_or(Ok(()), Substitution::finish)
+    }
+}
+
+/// Flux passes the numbers of such an object through a 64-bit float.
+fn round_integers(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(round_integers),
+        Value::Array(items) => items.iter_mut().for_each(round_integers),
+        Value::Number(number) if number.as_i64().is_some_and(|whole| whole.unsigned_abs() > 1 << 53) => {
+            *number =
+                number.as_f64().and_then(|float| float.to_string().parse().ok()).unwrap_or(number.clone());
+        }
+        _ => {}
+    }
 }

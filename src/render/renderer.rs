@@ -1,10 +1,11 @@
 //! The render cache, and the threads that builds run on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::num::NonZero;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -15,11 +16,15 @@ use super::pipeline::{self, Rendered};
 use super::request::Request;
 use crate::kustomize::{Limits, ParseCache};
 use crate::manifest::FileTree;
+use crate::sops::{Keyring, Locked};
 
 pub(super) const BUILD_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Bytes of YAML kept parsed, so that a base which many Kustomizations share is parsed once.
 const PARSE_CACHE_CAPACITY: usize = 4 << 20;
+
+const KEY_DEADLINE: Duration = Duration::from_secs(60);
+const KEYS_FETCHED_AT_ONCE: usize = 8;
 
 type Outcome = Result<Arc<Rendered>, Error>;
 
@@ -57,6 +62,17 @@ impl Renderer {
     /// Returns the same `Arc` as last time for as long as the result is the same.
     /// A tree's files must not change: new files come as a new tree.
     pub async fn render(&self, key: &str, tree: Arc<dyn FileTree>, request: &Request) -> Outcome {
+        // A build never waits for a key service, so a slow one holds no processor. It stops instead:
+        // at most once for the files that it reads, and once for the objects that it gives.
+        loop {
+            match (self.attempt(key, tree.clone(), request).await, &request.keyring) {
+                (Err(Error::Locked(locked)), Some(keyring)) => unlock(keyring, locked).await?,
+                (outcome, _) => return outcome,
+            }
+        }
+    }
+
+    async fn attempt(&self, key: &str, tree: Arc<dyn FileTree>, request: &Request) -> Outcome {
         let too_late = |_| Error::Deadline(BUILD_DEADLINE);
         let slot = Arc::clone(self.slots.lock().entry(key.to_owned()).or_default());
         let mut entry = timeout(BUILD_DEADLINE, slot.lock_owned()).await.map_err(too_late)?;
@@ -84,11 +100,24 @@ impl Renderer {
         let inputs = recorder.finish()?;
         let previous = entry.as_ref().and_then(|entry| entry.outcome.clone().ok());
         let outcome = built.map(|new| previous.filter(|old| **old == new).unwrap_or_else(|| Arc::new(new)));
-        if !outcome.as_ref().is_err_and(Error::is_transient) {
+        if let (Ok(_), Some(keyring)) = (&outcome, &request.keyring) {
+            keyring.forget_unused();
+        }
+        if !outcome.as_ref().is_err_and(|error| error.is_transient() || matches!(error, Error::Locked(_))) {
             *entry = Some(Entry { request, inputs, tree: Arc::downgrade(tree), outcome: outcome.clone() });
         }
         outcome
     }
+}
+
+async fn unlock(keyring: &Keyring, mut locked: Vec<(String, Locked)>) -> Result<(), Error> {
+    let mut seen = HashSet::new();
+    locked.retain(|(_, key)| seen.insert(key.id()));
+    let fetches = stream::iter(locked).map(|(subject, key)| async move {
+        keyring.unlock(key).await.map_err(|cause| Error::KeyService { subject, cause })
+    });
+    let all = fetches.buffered(KEYS_FETCHED_AT_ONCE).try_collect();
+    timeout(KEY_DEADLINE, all).await.unwrap_or(Err(Error::KeyDeadline(KEY_DEADLINE)))
 }
 
 impl Entry {

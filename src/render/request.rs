@@ -1,9 +1,12 @@
 //! What to render.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::Variables;
 use crate::api::kustomization::{BuildMetadata, CommonMetadata, Image, KustomizationSpec, Patch};
 use crate::api::names::{OWNER_NAME_LABEL, OWNER_NAMESPACE_LABEL};
+use crate::sops::Keyring;
 
 /// Holds only what affects the output, so that other edits of a spec cost no build.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,9 +23,12 @@ pub struct Request {
     pub build_metadata: Vec<BuildMetadata>,
     pub common_metadata: CommonMetadata,
     pub owner_labels: BTreeMap<String, String>,
+    pub variables: Option<Variables>,
+    pub keyring: Option<Arc<Keyring>>,
 }
 
 impl Request {
+    /// The caller adds the variables and the keys, which it has to read from the cluster.
     pub fn for_kustomization(namespace: &str, name: &str, spec: &KustomizationSpec) -> Self {
         let owner_labels = [(OWNER_NAME_LABEL, name), (OWNER_NAMESPACE_LABEL, namespace)];
         Self {
@@ -37,6 +43,8 @@ impl Request {
             build_metadata: spec.build_metadata.clone(),
             common_metadata: spec.common_metadata.clone().unwrap_or_default(),
             owner_labels: owner_labels.map(|(label, value)| (label.into(), value.into())).into(),
+            variables: None,
+            keyring: None,
         }
     }
 }

@@ -110,13 +110,13 @@ fn find_manifests(tree: &dyn FileTree, directory: &str) -> Result<Vec<String>, E
     Ok(found)
 }
 
-fn kustomization_file(tree: &dyn FileTree, directory: &str) -> Option<String> {
+pub fn kustomization_file(tree: &dyn FileTree, directory: &str) -> Option<String> {
     let mut paths = KUSTOMIZATION_FILE_NAMES.iter().map(|name| resolve(directory, name).0);
     paths.find(|path| tree.kind(path) == Some(EntryKind::File))
 }
 
 /// The path of the tree that `relative` leads to if `..` stops at the root, and whether it had to.
-fn resolve(directory: &str, relative: &str) -> (String, bool) {
+pub fn resolve(directory: &str, relative: &str) -> (String, bool) {
     let (mut steps, mut was_stopped) = (Vec::new(), false);
     for step in directory.split('/').chain(relative.split('/')) {
         match step {

@@ -12,10 +12,14 @@ const DECRYPT_ANNOTATION: &str = "kustomize.toolkit.fluxcd.io/decrypt";
 /// `ENC[…]`, and expect to find them in the Secret.
 const SOPS_PREFIX: &str = "ENC[AES256_GCM,";
 
+pub fn is_decryption_disabled(object: &Value) -> bool {
+    let switch = object["metadata"]["annotations"][DECRYPT_ANNOTATION].as_str().unwrap_or_default();
+    switch.eq_ignore_ascii_case("disabled")
+}
+
 /// Applying ciphertext would replace working credentials with noise.
 pub fn refuse_ciphertext(kind: &str, object: &mut Value) -> Result<(), Problem> {
-    let switch = object["metadata"]["annotations"][DECRYPT_ANNOTATION].as_str().unwrap_or_default();
-    let allowed = switch.eq_ignore_ascii_case("disabled");
+    let allowed = is_decryption_disabled(object);
     let has_sops_key = object.as_object_mut().and_then(|fields| fields.remove("sops")).is_some();
     if !allowed && (has_sops_key || kind == "Secret" && has_encrypted_value(object)) {
         return Err(Problem::Encrypted);

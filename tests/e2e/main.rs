@@ -14,3 +14,5 @@ mod kustomization;
 mod manager;
 mod ownership;
 mod sandbox;
+mod sops;
+mod substitution;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::references::Keys;
 use crate::api::Artifact;
 use crate::cluster::{Followed, Whole};
 use crate::manager::{Backoff, Next, Waker};
@@ -21,6 +22,7 @@ pub struct Memory {
     pub source: Option<Followed<Whole>>,
     pub blocker: Option<Followed<Whole>>,
     pub build: Option<Build>,
+    pub keys: Option<Keys>,
     pub objects: Objects,
     pub schedule: Schedule,
     /// When finalization began to wait for objects to go.
@@ -71,6 +73,11 @@ impl Objects {
         if self.service_account.as_deref() != service_account {
             *self = Self { service_account: service_account.map(String::from), ..Self::default() };
         }
+    }
+
+    /// Masks the secrets of the desired objects in what a server or another controller says of them.
+    pub fn mask(&self, message: &str) -> String {
+        self.desired.as_ref().map_or_else(|| message.into(), |desired| desired.secrets.mask(message))
     }
 
     pub fn ledger(&mut self, waker: Waker) -> &mut Ledger {
@@ -152,6 +159,8 @@ pub struct Schedule {
     pub owes_scheduled_check: bool,
     /// The next apply must also dry-run all the rest.
     pub owes_verification: bool,
+    /// The next build must read the variables and keys again.
+    pub owes_references: bool,
 }
 
 impl Schedule {
@@ -165,6 +174,7 @@ impl Schedule {
         let is_unreported = std::mem::take(&mut self.is_unreported);
         self.owes_verification |= is_requested || self.verify_at.take_if(|due| *due <= now).is_some();
         self.owes_scheduled_check |= is_news || is_timer;
+        self.owes_references |= is_news || is_timer;
         self.inputs = Some(inputs);
         self.next_repair = None;
         let open = self.open.take();

@@ -10,11 +10,13 @@ mod history;
 mod memory;
 mod options;
 mod problem;
+mod references;
 mod refusal;
 mod report;
 mod run;
 mod source;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use dialect::FLUX;
@@ -24,6 +26,7 @@ use crate::api::conditions::Conditions;
 use crate::api::kustomization::{Kustomization, KustomizationSpec, KustomizationStatus};
 use crate::api::names;
 use crate::cluster::{Cluster, Key};
+use crate::credentials;
 use crate::manager::{self, Controller, Managed, Next, Settings};
 use crate::render::Renderer;
 use crate::source::Artifacts;
@@ -38,13 +41,15 @@ pub struct Kustomizations {
     cluster: Cluster,
     artifacts: Artifacts,
     renderer: Renderer,
+    credentials: Arc<credentials::Context>,
     options: Options,
     sync: sync::Options,
 }
 
 impl Kustomizations {
     pub fn new(cluster: Cluster, artifacts: Artifacts, renderer: Renderer, options: Options) -> Self {
-        Self { cluster, artifacts, renderer, sync: options.for_sync(), options }
+        let credentials = references::credentials_context(&cluster.client, &options);
+        Self { cluster, artifacts, renderer, credentials, sync: options.for_sync(), options }
     }
 
     /// The ServiceAccount to act as, if not the controller's own identity.

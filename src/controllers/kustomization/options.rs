@@ -3,6 +3,7 @@
 use std::num::NonZero;
 
 use crate::api::GoDuration;
+use crate::cluster::Key;
 use crate::sync;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -32,7 +33,23 @@ pub struct Options {
     /// Kinds to apply in a stage of their own, before the last, as group/Kind
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     custom_apply_stage_kinds: Vec<String>,
-    /// ExternalArtifact, DisableFailFastBehavior or CancelHealthCheckOnNewRevision, as Name=true
+    /// The ServiceAccount to present to key services for a Kustomization that names none
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub default_decryption_service_account: String,
+    /// A Secret in the controller's namespace, with age keys for Kustomizations that name no Secret
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub sops_age_secret: String,
+    /// A ConfigMap in the controller's namespace that lists the Vault servers to log in to
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub sops_vault_configmap: String,
+    /// Tokens of key services to keep. 0 keeps none
+    #[arg(long, value_name = "COUNT", default_value = "100")]
+    pub token_cache_max_size: usize,
+    /// How long to keep one at most
+    #[arg(long, value_name = "DURATION", default_value = "1h")]
+    pub token_cache_max_duration: GoDuration,
+    /// ExternalArtifact, DisableFailFastBehavior, CancelHealthCheckOnNewRevision,
+    /// ObjectLevelWorkloadIdentity or StrictPostBuildSubstitutions (on by default), as Name=true
     #[arg(long, value_name = "GATES", value_delimiter = ',', value_parser = parse_gate)]
     feature_gates: Vec<(Gate, bool)>,
     /// The controller's own namespace, where drift waits for the timer
@@ -45,6 +62,8 @@ pub struct Options {
 pub enum Gate {
     ExternalArtifact,
     DisableFailFastBehavior,
+    ObjectLevelWorkloadIdentity,
+    StrictPostBuildSubstitutions,
     /// Has no effect: a new revision always ends a health wait.
     CancelHealthCheckOnNewRevision,
 }
@@ -58,7 +77,30 @@ fn parse_gate(text: &str) -> Result<(Gate, bool), String> {
 
 impl Options {
     pub fn is_on(&self, gate: Gate) -> bool {
-        self.feature_gates.iter().rfind(|(named, _)| *named == gate).is_some_and(|(_, on)| *on)
+        let given = self.feature_gates.iter().rfind(|(named, _)| *named == gate);
+        given.map_or(gate == Gate::StrictPostBuildSubstitutions, |(_, on)| *on)
+    }
+
+    /// Refuses flags that would have no effect without another.
+    pub fn check(&self) -> Result<(), &'static str> {
+        if !self.default_decryption_service_account.is_empty()
+            && !self.is_on(Gate::ObjectLevelWorkloadIdentity)
+        {
+            return Err(
+                "--default-decryption-service-account needs --feature-gates=ObjectLevelWorkloadIdentity=true",
+            );
+        }
+        let names = [&self.sops_age_secret, &self.sops_vault_configmap];
+        if names.iter().any(|name| !name.is_empty() && self.own_object(name).is_none()) {
+            return Err("--sops-age-secret and --sops-vault-configmap need RUNTIME_NAMESPACE");
+        }
+        Ok(())
+    }
+
+    /// An object in the controller's namespace, if a flag names one.
+    pub(super) fn own_object(&self, name: &str) -> Option<Key> {
+        let namespace = self.runtime_namespace.as_deref()?;
+        (!namespace.is_empty() && !name.is_empty()).then(|| Key::new(namespace, name))
     }
 
     pub fn for_sync(&self) -> sync::Options {
@@ -69,6 +111,24 @@ impl Options {
             own_namespace: self.runtime_namespace.clone().filter(|namespace| !namespace.is_empty()),
             early_kinds: kinds.map(|(group, kind)| (group.into(), kind.into())).collect(),
             overridden_managers: self.override_manager.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    #[test]
+    fn a_flag_that_could_not_be_honoured_stops_the_start() {
+        for (flag, needed) in [
+            ("--default-decryption-service-account=a", "--feature-gates=ObjectLevelWorkloadIdentity=true"),
+            ("--sops-age-secret=a", "--runtime-namespace=a"),
+        ] {
+            let check = |other| {
+                crate::controllers::Options::parse_from(["lockstep", flag, other]).kustomization.check()
+            };
+            assert!(check("--runtime-namespace=").is_err() && check(needed).is_ok());
         }
     }
 }

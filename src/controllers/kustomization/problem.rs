@@ -13,6 +13,7 @@ const FAILURES_SHOWN: usize = 50;
 pub enum Problem {
     Unsupported(String),
     AccessDenied(String),
+    GateOff(String),
     /// The source is missing, unreadable, or has no artifact yet.
     Source {
         message: String,
@@ -20,6 +21,8 @@ pub enum Problem {
     },
     Dependency(String),
     Download(source::Error),
+    /// Variables or keys are missing, unreadable or malformed.
+    Reference(String),
     Build(render::Error),
     Apply(Vec<Failure>),
     Prune(Vec<Failure>),
@@ -55,10 +58,11 @@ impl Problem {
         match self {
             Self::Unsupported(_) => "UnsupportedField",
             Self::AccessDenied(_) => "AccessDenied",
+            Self::GateOff(_) => "FeatureGateDisabled",
             Self::Source { .. } | Self::Download(_) => "ArtifactFailed",
             Self::Dependency(_) => "DependencyNotReady",
             Self::Build(error) if error.is_path_missing() => "ArtifactFailed",
-            Self::Build(_) => "BuildFailed",
+            Self::Reference(_) | Self::Build(_) => "BuildFailed",
             Self::Apply(_) => "ReconciliationFailed",
             Self::Prune(_) => "PruneFailed",
             Self::Health { .. } => "HealthCheckFailed",
@@ -67,10 +71,14 @@ impl Problem {
 
     pub fn phase(&self) -> Option<Phase> {
         match self {
-            Self::Unsupported(_) | Self::AccessDenied(_) | Self::Source { .. } | Self::Dependency(_) => None,
+            Self::Unsupported(_)
+            | Self::AccessDenied(_)
+            | Self::GateOff(_)
+            | Self::Source { .. }
+            | Self::Dependency(_) => None,
             Self::Download(_) => Some(Phase::Fetching),
             Self::Build(error) if error.is_path_missing() => Some(Phase::Fetching),
-            Self::Build(_) => Some(Phase::Building),
+            Self::Reference(_) | Self::Build(_) => Some(Phase::Building),
             Self::Apply(_) | Self::Prune(_) => Some(Phase::Applying),
             Self::Health { .. } => Some(Phase::CheckingHealth),
         }
@@ -81,9 +89,15 @@ impl Problem {
         match self {
             Self::Source { transient, .. } => *transient,
             Self::Download(error) => error.is_transient() || error.is_not_found(),
+            // Another Kustomization is often about to create it.
+            Self::Reference(_) => true,
             Self::Build(error) => error.is_transient(),
             Self::Apply(failures) | Self::Prune(failures) => failures.iter().any(|failure| failure.transient),
-            Self::Unsupported(_) | Self::AccessDenied(_) | Self::Dependency(_) | Self::Health { .. } => false,
+            Self::Unsupported(_)
+            | Self::AccessDenied(_)
+            | Self::GateOff(_)
+            | Self::Dependency(_)
+            | Self::Health { .. } => false,
         }
     }
 
@@ -96,12 +110,26 @@ impl Problem {
         }
     }
 
+    /// Passes what others may have quoted from the objects through `mask`.
+    pub fn masked(mut self, mask: impl Fn(&str) -> String) -> Self {
+        match &mut self {
+            Self::Apply(failures) | Self::Prune(failures) => {
+                failures.iter_mut().take(FAILURES_SHOWN).for_each(|it| it.message = mask(&it.message));
+            }
+            Self::Health { message, .. } => *message = mask(message),
+            _ => {}
+        }
+        self
+    }
+
     pub fn message(&self) -> String {
         match self {
             Self::Unsupported(message) | Self::AccessDenied(message) | Self::Dependency(message) => {
                 message.clone()
             }
-            Self::Source { message, .. } => message.clone(),
+            Self::Source { message, .. } | Self::GateOff(message) | Self::Reference(message) => {
+                message.clone()
+            }
             Self::Download(error) => error.to_string(),
             Self::Build(error) => error.to_string(),
             Self::Apply(failures) => list(failures, "\n"),

@@ -7,11 +7,6 @@ use crate::api::kustomization::{KustomizationSpec, SourceKind};
 
 pub fn refusal(options: &Options, namespace: &str, spec: &KustomizationSpec) -> Option<Problem> {
     let unsupported: Vec<_> = [
-        ("spec.decryption", spec.decryption.is_some()),
-        (
-            "spec.postBuild",
-            spec.post_build.as_ref().is_some_and(|post_build| *post_build != Default::default()),
-        ),
         ("spec.kubeConfig", spec.kube_config.is_some()),
         ("spec.healthCheckExprs", !spec.health_check_exprs.is_empty()),
         (
@@ -34,6 +29,12 @@ pub fn refusal(options: &Options, namespace: &str, spec: &KustomizationSpec) -> 
     }
     if kind == SourceKind::ExternalArtifact && !options.is_on(Gate::ExternalArtifact) {
         return denied("it needs --feature-gates=ExternalArtifact=true");
+    }
+    let account = spec.decryption.as_ref().and_then(|decryption| decryption.service_account_name.as_ref());
+    if account.is_some_and(|name| !name.is_empty()) && !options.is_on(Gate::ObjectLevelWorkloadIdentity) {
+        let message =
+            "spec.decryption.serviceAccountName needs --feature-gates=ObjectLevelWorkloadIdentity=true";
+        return Some(Problem::GateOff(message.into()));
     }
     None
 }

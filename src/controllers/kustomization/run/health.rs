@@ -98,7 +98,8 @@ impl Run<'_> {
             return Ok(Halt::Wait(health.next_poll.map_or(deadline, |poll| poll.min(deadline))));
         };
         for Unhealthy { id, verdict, .. } in all {
-            tracing::info!(object = %id, status = %verdict.status, reason = verdict.reason, "Not healthy");
+            let reason = self.memory.objects.mask(&verdict.reason);
+            tracing::info!(object = %id, status = %verdict.status, reason, "Not healthy");
         }
         Err(message)
     }

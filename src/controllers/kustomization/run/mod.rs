@@ -112,7 +112,10 @@ impl Run<'_> {
     async fn end(mut self, outcome: Result<(), Halt>) -> Result<Next, manager::Error> {
         let (wait_until, abort) = match outcome {
             Ok(()) => (None, self.succeed().await.err()),
-            Err(Halt::Fail(problem)) => (None, self.fail(&problem).await.err()),
+            Err(Halt::Fail(problem)) => {
+                let problem = problem.masked(|message| self.memory.objects.mask(message));
+                (None, self.fail(&problem).await.err())
+            }
             Err(Halt::StillFailing) => (None, self.report.pass.save().await.err()),
             Err(Halt::Wait(until)) => (Some(until), self.report.pass.save().await.err()),
             Err(Halt::Abort(error)) => (None, Some(error)),

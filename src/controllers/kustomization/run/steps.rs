@@ -8,11 +8,12 @@ use tokio::time::Instant;
 use super::{Halt, Run};
 use crate::api::conditions::{PROGRESSING, READY};
 use crate::api::{Artifact, names};
-use crate::controllers::kustomization::dependencies;
+use crate::cluster::Key;
 use crate::controllers::kustomization::dialect::{store_inventory, stored_inventory};
 use crate::controllers::kustomization::memory::{Build, CacheEntry, Cause};
 use crate::controllers::kustomization::problem::{Phase, Problem};
 use crate::controllers::kustomization::report::Report;
+use crate::controllers::kustomization::{dependencies, references};
 use crate::manager;
 use crate::render::{Rendered, Request};
 use crate::sync::{Failure, Inventory, Journal, PruneRules, Stop};
@@ -49,6 +50,14 @@ impl Run<'_> {
 
     async fn build(&mut self, artifact: &Artifact) -> Result<Arc<Rendered>, Problem> {
         let (key, generation) = (self.report.pass.key().clone(), self.report.pass.metadata().generation);
+        let has_references = self.spec.post_build.is_some() || self.spec.decryption.is_some();
+        if std::mem::take(&mut self.memory.schedule.owes_references)
+            && has_references
+            && let Some(build) = &mut self.memory.build
+        {
+            // The renderer gives it back at no cost if the variables and keys are as they were.
+            build.rendered = None;
+        }
         let last = self.memory.build.as_ref();
         let is_current = |build: &&Build| build.generation == generation && build.digest == artifact.digest;
         if let Some(rendered) = last.filter(is_current).and_then(|build| build.rendered.clone()) {
@@ -64,14 +73,34 @@ impl Run<'_> {
         let renderer = &self.controller.renderer;
         let new_entry = || Arc::new(CacheEntry { renderer: renderer.clone(), key: key.to_string() });
         let cache_entry = last.map_or_else(new_entry, |build| build.cache_entry.clone());
-        let request = Request::for_kustomization(&key.namespace, &key.name, &self.spec);
-        let outcome = renderer.render(&cache_entry.key, tree.clone(), &request).await;
+        let outcome = match self.request(&key).await {
+            Ok(request) => {
+                renderer.render(&cache_entry.key, tree.clone(), &request).await.map_err(Problem::Build)
+            }
+            Err(problem) => Err(problem),
+        };
         let (digest, rendered) = (artifact.digest.clone(), outcome.as_ref().ok().cloned());
         self.memory.build = Some(Build { generation, digest, _tree: tree, rendered, cache_entry });
-        if !outcome.as_ref().is_err_and(|error| error.is_path_missing()) {
+        if !matches!(&outcome, Err(Problem::Build(error)) if error.is_path_missing()) {
             self.report.pass.status.last_attempted_revision = Some(artifact.revision.clone());
         }
-        outcome.map_err(Problem::Build)
+        outcome
+    }
+
+    async fn request(&mut self, key: &Key) -> Result<Request, Problem> {
+        let mut request = Request::for_kustomization(&key.namespace, &key.name, &self.spec);
+        if let Some(spec) = &self.spec.post_build {
+            request.variables = Some(references::variables(self.controller, &key.namespace, spec).await?);
+        }
+        match &self.spec.decryption {
+            Some(spec) => {
+                let known = &mut self.memory.keys;
+                request.keyring =
+                    Some(references::keyring(self.controller, &key.namespace, spec, known).await?);
+            }
+            None => self.memory.keys = None,
+        }
+        Ok(request)
     }
 
     /// Returns the inventory as it now stands, with all that may have been created.

@@ -1,0 +1,162 @@
+//! The ConfigMaps, Secrets and ServiceAccount that a build depends on. They are read as the
+//! controller, and a Kustomization can name only those of its own namespace.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+use k8s_openapi::api::core::v1 as core;
+use serde_json::Value;
+
+use super::options::Gate;
+use super::problem::Problem;
+use super::{Kustomizations, Options};
+use crate::api::kustomization::{Decryption, PostBuild, SubstituteStrategy, VariableSourceKind};
+use crate::cluster::{Client, Key, Kind};
+use crate::credentials::{self, Context, Credentials, Entries, Environment, Kubernetes, ServiceAccount};
+use crate::render::Variables;
+use crate::sops::Keyring;
+
+/// A keyring, and what it was made from.
+pub struct Keys {
+    entries: Entries,
+    account: Option<ServiceAccount>,
+    keyring: Arc<Keyring>,
+}
+
+pub async fn variables(
+    controller: &Kustomizations,
+    namespace: &str,
+    spec: &PostBuild,
+) -> Result<Variables, Problem> {
+    let mut variables = Variables::default();
+    variables.always = spec.substitute_strategy == Some(SubstituteStrategy::Always);
+    variables.lenient = !controller.options.is_on(Gate::StrictPostBuildSubstitutions);
+    let reads = spec.substitute_from.iter().map(|source| {
+        let is_secret = source.kind == VariableSourceKind::Secret;
+        let key = Key::new(namespace, &source.name);
+        async move { (is_secret, read(&controller.cluster.client, is_secret, &key, source.optional).await) }
+    });
+    for (is_secret, entries) in join_all(reads.collect::<Vec<_>>()).await {
+        for (name, value) in entries.map_err(|error| unreadable("spec.postBuild.substituteFrom", error))? {
+            variables.define(&name, &value, is_secret);
+        }
+    }
+    for (name, value) in &spec.substitute {
+        variables.define(name, value.as_bytes(), false);
+    }
+    Ok(variables)
+}
+
+/// Gives the keyring of `known`, with the data keys that it has opened, while the keys are the same.
+pub async fn keyring(
+    controller: &Kustomizations,
+    namespace: &str,
+    spec: &Decryption,
+    known: &mut Option<Keys>,
+) -> Result<Arc<Keyring>, Problem> {
+    let (client, options) = (&controller.cluster.client, &controller.options);
+    let failed = |error| unreadable("spec.decryption", error);
+    let entries = match (&spec.secret_ref, options.own_object(&options.sops_age_secret)) {
+        (Some(secret), _) => {
+            read(client, true, &Key::new(namespace, &secret.name), false).await.map_err(failed)?
+        }
+        (None, Some(shared)) => {
+            let entries = read(client, true, &shared, false).await.map_err(failed)?;
+            entries.into_iter().filter(|(name, _)| name.ends_with(".agekey")).collect()
+        }
+        (None, None) => Entries::new(),
+    };
+    let names = [spec.service_account_name.as_deref(), Some(&options.default_decryption_service_account)];
+    let name = names.into_iter().flatten().find(|name| !name.is_empty());
+    let account = name.map(|name| ServiceAccount { namespace: namespace.into(), name: name.into() });
+    let keys = match known.take().filter(|keys| keys.entries == entries && keys.account == account) {
+        Some(keys) => keys,
+        None => {
+            let credentials =
+                Credentials::new(&controller.credentials, &entries, account.clone()).map_err(failed)?;
+            let keyring = Keyring::new(&entries, credentials)
+                .map_err(|it| failed(credentials::Error(it.to_string())))?;
+            Keys { entries, account, keyring: Arc::new(keyring) }
+        }
+    };
+    Ok(known.insert(keys).keyring.clone())
+}
+
+fn unreadable(field: &str, error: credentials::Error) -> Problem {
+    Problem::Reference(format!("{field}: {error}"))
+}
+
+/// The `data` of a Secret or a ConfigMap. Only one that is proven absent can be `optional`.
+async fn read(client: &Client, is_secret: bool, key: &Key, optional: bool) -> credentials::Result<Entries> {
+    let kind =
+        if is_secret { Kind::namespaced::<core::Secret>() } else { Kind::namespaced::<core::ConfigMap>() };
+    let object = get(client, &kind, key, optional).await?;
+    let entries = object["data"].as_object().into_iter().flatten().map(|(name, value)| {
+        let text = value.as_str().unwrap_or_default();
+        let bytes = if is_secret { BASE64.decode(text).unwrap_or_default() } else { text.into() };
+        (name.clone(), bytes.into())
+    });
+    Ok(entries.collect())
+}
+
+async fn get(client: &Client, kind: &Kind, key: &Key, optional: bool) -> credentials::Result<Value> {
+    match client.get(kind, key).await {
+        Ok(None) if !optional => Err(credentials::Error(format!("{} not found", kind.id(key)))),
+        Ok(object) => Ok(object.unwrap_or_default()),
+        Err(error) => Err(credentials::Error(format!("cannot read {}: {error}", kind.id(key)))),
+    }
+}
+
+pub fn credentials_context(client: &Client, options: &Options) -> Arc<Context> {
+    let cluster = LocalCluster {
+        client: client.clone(),
+        vault_config: options.own_object(&options.sops_vault_configmap),
+    };
+    Context::new(
+        Environment::of_process(),
+        cluster,
+        options.token_cache_max_size,
+        options.token_cache_max_duration.0,
+    )
+}
+
+struct LocalCluster {
+    client: Client,
+    vault_config: Option<Key>,
+}
+
+impl Kubernetes for LocalCluster {
+    fn annotations<'a>(&'a self, account: &'a ServiceAccount) -> BoxFuture<'a, credentials::Result<Value>> {
+        let (kind, key) =
+            (Kind::namespaced::<core::ServiceAccount>(), Key::new(&account.namespace, &account.name));
+        async move { Ok(get(&self.client, &kind, &key, false).await?["metadata"]["annotations"].clone()) }
+            .boxed()
+    }
+
+    fn token<'a>(
+        &'a self,
+        account: &'a ServiceAccount,
+        audience: &'a str,
+    ) -> BoxFuture<'a, credentials::Result<String>> {
+        async move {
+            let key = Key::new(&account.namespace, &account.name);
+            let failed =
+                |error| credentials::Error(format!("cannot get a token for ServiceAccount {key}: {error}"));
+            self.client.service_account_token(&key, audience).await.map_err(failed)
+        }
+        .boxed()
+    }
+
+    fn vault_config(&self) -> BoxFuture<'_, credentials::Result<Option<Vec<u8>>>> {
+        async move {
+            let Some(key) = &self.vault_config else { return Ok(None) };
+            let config = read(&self.client, false, key, false).await?.remove("config.yaml");
+            let missing = || credentials::Error(format!("ConfigMap {key} has no key config.yaml"));
+            config.map(|config| Some(config.to_vec())).ok_or_else(missing)
+        }
+        .boxed()
+    }
+}

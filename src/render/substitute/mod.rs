@@ -1,0 +1,160 @@
+//! `postBuild` substitution: each object is printed, expanded as text, and read again.
+
+mod expression;
+mod glob;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use indexmap::IndexSet;
+use serde_json::Value;
+
+pub use expression::Flaw;
+
+use super::error::{Error, Problem};
+use crate::kustomize::Limits;
+use crate::manifest::yaml::{self, Dialect};
+use crate::redact::{MASK, Secrets};
+
+const SWITCH: &str = "kustomize.toolkit.fluxcd.io/substitute";
+const UNSET_SHOWN: usize = 50;
+const EXCERPT_LENGTH: usize = 40;
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Variables {
+    values: BTreeMap<String, Variable>,
+    /// Substitute even if no variable is defined.
+    pub always: bool,
+    /// An unset variable is the empty string, not an error.
+    pub lenient: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+struct Variable {
+    value: Vec<u8>,
+    is_secret: bool,
+}
+
+impl Variables {
+    /// Replaces an earlier definition.
+    pub fn define(&mut self, name: &str, value: &[u8], is_secret: bool) {
+        let value = value.iter().copied().filter(|&byte| byte != b'\n').collect();
+        self.values.insert(name.into(), Variable { value, is_secret });
+    }
+
+    pub(super) fn secrets(&self) -> Secrets {
+        let (values, mut secrets) = (self.values.values().filter(|it| it.is_secret), Secrets::default());
+        secrets.extend(values.map(|variable| String::from_utf8_lossy(&variable.value).into_owned()));
+        secrets
+    }
+
+    fn invalid_name(&self) -> Option<&String> {
+        let is_valid = |name: &str| {
+            name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
+        self.values.keys().find(|name| !is_valid(name))
+    }
+}
+
+impl fmt::Debug for Variables {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.values.keys()).finish()
+    }
+}
+
+/// The variables that a build lacks, each with an object that uses it.
+#[derive(Clone, Debug, Default)]
+pub struct Unset(IndexSet<(String, String)>);
+
+impl fmt::Display for Unset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (subject, name) in self.0.iter().take(UNSET_SHOWN) {
+            writeln!(f, "{subject}: variable not set (strict mode): {name:?}")?;
+        }
+        if self.0.len() > UNSET_SHOWN {
+            writeln!(f, "and {} more", self.0.len() - UNSET_SHOWN)?;
+        }
+        let name = self.0.first().map_or("", |(_, name)| name);
+        write!(
+            f,
+            "Define each variable, or give it a default: ${{{name}:=default}}. To keep the text as it is, \
+             write $${{{name}}}, or annotate the object with {SWITCH}: disabled"
+        )
+    }
+}
+
+/// Substitutes in the objects of one build.
+pub struct Substitution<'a> {
+    variables: &'a Variables,
+    limits: yaml::Limits,
+    budget: usize,
+    invalid_name: Option<&'a String>,
+    unset: Unset,
+}
+
+impl<'a> Substitution<'a> {
+    pub fn new(variables: &'a Variables, limits: Limits) -> Self {
+        Self {
+            variables,
+            limits: limits.yaml,
+            budget: usize::try_from(limits.bytes_read).unwrap_or(usize::MAX),
+            invalid_name: variables.invalid_name(),
+            unset: Unset::default(),
+        }
+    }
+
+    pub fn applies_to(&self, object: &Value) -> bool {
+        (self.variables.always || !self.variables.values.is_empty())
+            && ["labels", "annotations"].iter().all(|place| object["metadata"][place][SWITCH] != "disabled")
+    }
+
+    /// `text` is `object` as kustomize prints it. Gives `None` if a variable is unset, which
+    /// [`Self::finish`] reports with all the others.
+    pub fn apply(
+        &mut self,
+        subject: &str,
+        object: Value,
+        text: &str,
+        secrets: &mut Secrets,
+    ) -> Result<Option<Value>, Problem> {
+        if let Some(name) = self.invalid_name {
+            return Err(Problem::VariableName(name.clone()));
+        }
+        if !text.contains('$') {
+            return Ok(Some(object));
+        }
+        let expansion = expression::expand(text, self.variables, &mut self.budget)
+            .map_err(|(at, flaw)| Problem::Expression { excerpt: excerpt(&text[at..], secrets), flaw })?;
+        if !self.variables.lenient && !expansion.unset.is_empty() {
+            // A decrypted password may happen to hold `${…}`.
+            let shown = |name: String| if secrets.any_holds_expression(&name) { MASK.into() } else { name };
+            self.unset.0.extend(expansion.unset.into_iter().map(|name| (subject.to_owned(), shown(name))));
+            return Ok(None);
+        }
+        let is_secret = !expansion.secret_results.is_empty() || secrets.any_is_in(&object);
+        secrets.extend(expansion.secret_results);
+        let result = yaml::parse_first(expansion.text.as_bytes(), Dialect::Yaml11, self.limits)
+            .and_then(|node| node.to_value(Dialect::Yaml11))
+            .map_err(|error| Problem::Substituted(if is_secret { error.without_content() } else { error }))?;
+        if is_secret {
+            // YAML may have cut a value short, split it, or respelled it as a number.
+            secrets.add_what_changed(&object, &result);
+        }
+        Ok(Some(result))
+    }
+
+    pub fn finish(self) -> Result<(), Error> {
+        if self.unset.0.is_empty() { Ok(()) } else { Err(Error::Unset(self.unset)) }
+    }
+}
+
+fn excerpt(text: &str, secrets: &Secrets) -> String {
+    if secrets.any_holds_expression("") {
+        return MASK.into();
+    }
+    let expression = text.split_inclusive(['}', '\n']).next().unwrap_or_default();
+    expression.trim_end().chars().take(EXCERPT_LENGTH).collect()
+}
