@@ -1,6 +1,5 @@
 //! A fresh control plane and repository, with the driver in the role of source-controller.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -8,13 +7,13 @@ use lockstep::api::conditions::{ConditionStatus, READY};
 use lockstep::api::crds;
 use lockstep::api::names::SOURCE_GROUP;
 use lockstep::sandbox::{
-    ControlPlane, ControlPlaneOptions, FolderSource, KUSTOMIZE_API, Objects, Process, ROOT, free_address,
+    ControlPlane, ControlPlaneOptions, FolderSource, KUSTOMIZE_API, Objects, Process, ROOT,
 };
 use serde_json::{Value, json};
 
-use crate::meter::Meter;
-use crate::observer::{Observed, Observer};
-use crate::repository::Repository;
+use crate::common::meter::Meter;
+use crate::observed::{Observed, Observer};
+use crate::repository::{MANAGED_RESOURCES, Repository};
 use crate::{Controller, Result};
 
 const SYNC_DEADLINE: Duration = Duration::from_secs(900);
@@ -79,16 +78,7 @@ impl Rig {
     }
 
     pub fn spawn(&self, controller: &Controller) -> Result<(Process, Meter)> {
-        let mut command = Command::new(&controller.program);
-        command
-            .args(&controller.arguments)
-            .arg(format!("--metrics-addr={}", free_address()?))
-            .arg(format!("--health-addr={}", free_address()?))
-            .env("KUBECONFIG", self.plane.controller_kubeconfig())
-            .env("TMPDIR", self.plane.folder());
-        let process = Process::spawn(command, &self.plane.folder().join("controller.log"))?;
-        let meter = Meter::new(process.id(), self.plane.audit_log()?);
-        Ok((process, meter))
+        controller.spawn(&self.plane, &MANAGED_RESOURCES)
     }
 
     /// When every Kustomization was Ready at the current revision.
@@ -102,9 +92,10 @@ impl Rig {
                 return Ok(done);
             }
             controller.ensure_running()?;
-            let failed =
-                self.kustomizations.find(|object| object.status.conditions.is(READY, ConditionStatus::False));
-            if let Some((name, object)) = failed {
+            let failed = |(_, object): &(&String, &Observed)| {
+                object.status.conditions.is(READY, ConditionStatus::False)
+            };
+            if let Some((name, object)) = self.kustomizations.current().iter().find(failed) {
                 return Err(format!("{name} has failed: {:?}", object.status.conditions.get(READY)).into());
             }
         }

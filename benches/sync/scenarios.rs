@@ -8,10 +8,10 @@ use lockstep::sandbox::{Process, rolled_out_status};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::meter::{Cost, Meter};
-use crate::observer::Observer;
-use crate::report::{Reaction, Results, Work};
+use crate::common::meter::{Cost, Meter};
+use crate::observed::Observer;
 use crate::repository::{MANAGED_RESOURCES, OBJECT_NAME, Repository, app_name};
+use crate::results::{Reaction, Results, Work};
 use crate::rig::Rig;
 use crate::{Controller, Options, Result, Scenario};
 
@@ -59,7 +59,7 @@ impl<'a> Run<'a> {
         folders: &[String],
     ) -> Result<(Self, Cost)> {
         let repository = Repository::with_apps(options.apps)?;
-        for sample in 0..options.samples {
+        for sample in 0..options.comparison.samples {
             repository.write_app(&format!("rollout-{sample}"), "1.0.0")?;
             repository.write_config_map(&format!("dependant-{sample}"))?;
         }
@@ -112,11 +112,15 @@ impl<'a> Run<'a> {
     /// From sending the delete until a watch shows the replacement.
     async fn deletions(&self, results: &mut Results) -> Result {
         let objects = self.rig.objects();
-        for app in (0..self.options.samples.min(self.options.apps)).map(app_name) {
+        for app in (0..self.options.comparison.samples.min(self.options.apps)).map(app_name) {
             let config_maps =
                 Observer::start(objects.client(), format!("/api/v1/namespaces/{app}/configmaps"));
             config_maps.until_one(self.patience(), OBJECT_NAME, |_| true).await;
-            let (_, deleted) = config_maps.find(|_| true).ok_or("an application lacks its ConfigMap")?;
+            let deleted = config_maps
+                .current()
+                .get(OBJECT_NAME)
+                .cloned()
+                .ok_or("an application lacks its ConfigMap")?;
 
             let start = Instant::now();
             objects.delete("v1", "ConfigMap", &app, OBJECT_NAME).await?;
@@ -137,7 +141,7 @@ impl<'a> Run<'a> {
     async fn rollouts(&self, results: &mut Results) -> Result {
         let dependants =
             Observer::start(self.rig.objects().client(), "/api/v1/namespaces/default/configmaps".into());
-        let samples = (0..self.options.samples).map(|sample| self.rollout(sample, &dependants));
+        let samples = (0..self.options.comparison.samples).map(|sample| self.rollout(sample, &dependants));
         for (ready, dependant) in try_join_all(samples).await? {
             results.add_latency(Reaction::Rollout, ready);
             results.add_latency(Reaction::Dependant, dependant);
@@ -155,7 +159,7 @@ impl<'a> Run<'a> {
         let (app, dependant) = (format!("rollout-{sample}"), format!("dependant-{sample}"));
         let Rig { kustomizations, revision, .. } = &self.rig;
         let (objects, patience) = (self.rig.objects(), self.patience());
-        let step = HEALTH_POLL / self.options.samples;
+        let step = HEALTH_POLL / self.options.comparison.samples;
         sleep(step * sample).await;
 
         self.rig.apply_kustomization(&dependant, json!({"dependsOn": [{"name": app}]})).await?;
@@ -198,6 +202,6 @@ impl<'a> Run<'a> {
     }
 
     fn patience(&self) -> Duration {
-        Duration::from_secs(self.options.patience)
+        self.options.comparison.patience()
     }
 }

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use lockstep::sandbox::{AuditLog, AuditedRequest};
 
-use crate::Result;
-use crate::repository::MANAGED_RESOURCES;
+use super::Result;
 
 /// `/proc` counts CPU time in hundredths of a second.
 const TICK: Duration = Duration::from_millis(10);
@@ -17,7 +16,7 @@ pub struct Cost {
     pub cpu: Duration,
     pub peak_memory_kib: u64,
     pub requests: usize,
-    /// Reads, lists and writes of the kinds that the repository holds, by what they did.
+    /// Reads, lists and writes of the managed resources, by what they did.
     pub managed_requests: BTreeMap<String, usize>,
     /// How many different objects those requests named.
     pub managed_objects: usize,
@@ -26,14 +25,15 @@ pub struct Cost {
 pub struct Meter {
     process: u32,
     audit: AuditLog,
+    managed_resources: &'static [&'static str],
     started: Instant,
     cpu_before: Duration,
 }
 
 impl Meter {
     /// For a process that was started just now.
-    pub fn new(process: u32, audit: AuditLog) -> Self {
-        Self { process, audit, started: Instant::now(), cpu_before: Duration::ZERO }
+    pub fn new(process: u32, audit: AuditLog, managed_resources: &'static [&'static str]) -> Self {
+        Self { process, audit, managed_resources, started: Instant::now(), cpu_before: Duration::ZERO }
     }
 
     pub fn restart(&mut self) -> Result {
@@ -75,7 +75,7 @@ impl Meter {
         let mut managed_requests = BTreeMap::new();
         let mut managed_objects = HashSet::new();
         for request in
-            requests.iter().filter(|r| r.verb != "watch" && MANAGED_RESOURCES.contains(&&*r.resource))
+            requests.iter().filter(|r| r.verb != "watch" && self.managed_resources.contains(&&*r.resource))
         {
             let verb = if request.dry_run { "dry-run" } else { &request.verb };
             *managed_requests.entry(verb.to_owned()).or_default() += 1;

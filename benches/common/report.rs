@@ -1,50 +1,43 @@
 //! The results, as a Markdown table with a column for each controller.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::time::Duration;
 
-use crate::Options;
-use crate::meter::Cost;
-use crate::repository::OBJECTS_PER_APP;
+use super::Comparison;
+use super::meter::Cost;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Work {
-    FirstSync,
-    Commit,
-    Rest,
-    LargeFirstSync,
-    LargeCommit,
+/// A stretch of work whose cost is measured.
+pub trait Work: Copy + Debug + Ord {
+    /// What its time is the time to. `None` for one of a fixed length.
+    fn goal(self) -> Option<&'static str>;
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reaction {
-    Restore,
-    Rollout,
-    Dependant,
-}
-
-#[derive(Default)]
-pub struct Results {
+pub struct Results<W, R> {
     /// Of the best round.
-    costs: BTreeMap<Work, Cost>,
+    costs: BTreeMap<W, Cost>,
     /// Of all rounds, in rising order. [`Duration::MAX`] is a reaction that did not come.
-    latencies: BTreeMap<Reaction, Vec<Duration>>,
+    latencies: BTreeMap<R, Vec<Duration>>,
 }
 
-impl Results {
-    pub fn add_cost(&mut self, work: Work, cost: Cost) {
+impl<W: Work, R: Ord> Results<W, R> {
+    pub fn new() -> Self {
+        Self { costs: BTreeMap::new(), latencies: BTreeMap::new() }
+    }
+
+    pub fn add_cost(&mut self, work: W, cost: Cost) {
         eprintln!(
             "  {work:?}: {}, with {} of CPU",
             seconds(cost.time.as_secs_f64()),
             seconds(cost.cpu.as_secs_f64())
         );
-        let score = |cost: &Cost| if work == Work::Rest { cost.cpu } else { cost.time };
+        let score = |cost: &Cost| if work.goal().is_none() { cost.cpu } else { cost.time };
         if self.costs.get(&work).is_none_or(|best| score(&cost) < score(best)) {
             self.costs.insert(work, cost);
         }
     }
 
-    pub fn add_latency(&mut self, reaction: Reaction, latency: Option<Duration>) {
+    pub fn add_latency(&mut self, reaction: R, latency: Option<Duration>) {
         let samples = self.latencies.entry(reaction).or_default();
         samples.push(latency.unwrap_or(Duration::MAX));
         samples.sort();
@@ -67,16 +60,21 @@ impl Cell {
     }
 }
 
-pub fn print(options: &Options, results: &[Results]) {
+pub fn print<W: Work, R: Copy + Ord>(
+    options: &Comparison,
+    results: &[Results<W, R>],
+    work_title: impl Fn(W) -> String,
+    reaction_title: impl Fn(R) -> &'static str,
+) {
     let names: Vec<_> = options.controllers.iter().map(|controller| &*controller.name).collect();
     println!("| Scenario | Measure | {} |", names.join(" | "));
     println!("|---|---|{}", "---:|".repeat(names.len()));
     let Some(first) = results.first() else { return };
     for &work in first.costs.keys() {
-        print_costs(options, work, results);
+        print_costs(work_title(work), work, results);
     }
     for &reaction in first.latencies.keys() {
-        print_latencies(options, reaction, results);
+        print_latencies(options, reaction_title(reaction), reaction, results);
     }
     println!(
         "\nCosts are those of the best of {} round(s), and latencies cover all rounds. In brackets: times {}'s figure.",
@@ -84,25 +82,16 @@ pub fn print(options: &Options, results: &[Results]) {
     );
 }
 
-fn print_costs(options: &Options, work: Work, results: &[Results]) {
-    let Options { apps, rest, .. } = options;
-    let objects = apps * OBJECTS_PER_APP;
-    let mut title = match work {
-        Work::FirstSync => format!("First sync of {apps} Kustomizations of {OBJECTS_PER_APP} objects"),
-        Work::Commit => "A commit that changes one of them".into(),
-        Work::Rest => format!("At rest for {rest} s, with an interval of {} s", rest / 3),
-        Work::LargeFirstSync => format!("First sync of one Kustomization of {objects} objects"),
-        Work::LargeCommit => "A commit that changes one of its objects".into(),
-    };
-    let mut row = |measure, cell: fn(&Cost) -> Cell| {
+fn print_costs<W: Work, R>(mut title: String, work: W, results: &[Results<W, R>]) {
+    let mut row = |measure: &str, cell: fn(&Cost) -> Cell| {
         print_row(
             &std::mem::take(&mut title),
             measure,
             results.iter().map(|results| cell(&results.costs[&work])),
         );
     };
-    if work != Work::Rest {
-        row("time to Ready", |cost| Cell::duration(cost.time));
+    if let Some(goal) = work.goal() {
+        row(&format!("time to {goal}"), |cost| Cell::duration(cost.time));
     }
     row("CPU", |cost| Cell::duration(cost.cpu));
     row("peak memory", |cost| Cell::count(cost.peak_memory_kib.div_ceil(1024) as usize, " MiB"));
@@ -116,12 +105,12 @@ fn print_costs(options: &Options, work: Work, results: &[Results]) {
     row("managed objects requested", |cost| Cell::count(cost.managed_objects, ""));
 }
 
-fn print_latencies(options: &Options, reaction: Reaction, results: &[Results]) {
-    let title = match reaction {
-        Reaction::Restore => "A deleted object is back",
-        Reaction::Rollout => "A finished rollout is Ready",
-        Reaction::Dependant => "A dependant has applied its object",
-    };
+fn print_latencies<W, R: Copy + Ord>(
+    options: &Comparison,
+    title: &str,
+    reaction: R,
+    results: &[Results<W, R>],
+) {
     let cells = |position: fn(usize) -> usize| {
         results.iter().map(move |results| {
             let samples = &results.latencies[&reaction];
