@@ -26,7 +26,7 @@ pub use inventory::Inventory;
 pub use ledger::Ledger;
 pub use order::Order;
 pub use owner::{Deletion, Dialect, Owner, Switches};
-pub use prune::{Dependencies, Held, HoldReason, Layering, PruneRules, Pruned, Setback};
+pub use prune::{Dependencies, Held, HoldReason, Layering, Peers, PruneRules, Pruned, Setback};
 
 use crate::cluster::Cluster;
 

@@ -103,6 +103,29 @@ pub fn holds_data(id: &ObjectId) -> bool {
         || ["Namespace", "PersistentVolume", "PersistentVolumeClaim"].iter().any(|kind| id.is("", kind))
 }
 
+/// Applying one of these again may not bring back what deleting it lost.
+pub fn cannot_be_restored(id: &ObjectId) -> bool {
+    // Other groups under k8s.io, such as that of volume snapshots, come from CRDs.
+    const BUILT_IN: [&str; 13] = [
+        "admissionregistration",
+        "apiregistration",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+    ];
+    let is_built_in = !id.group.contains('.')
+        || id.group.strip_suffix(".k8s.io").is_some_and(|group| BUILT_IN.contains(&group));
+    !is_built_in || holds_data(id) || id.is("apps", "StatefulSet") || id.is("", "Secret")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

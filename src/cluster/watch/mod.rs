@@ -107,6 +107,11 @@ impl<T: View> Watch<T> {
         self.store.lock().last_shown(key)
     }
 
+    /// Every object that the watch shows, unless it is down.
+    pub fn all(&self) -> Option<HashMap<Key, Arc<T>>> {
+        self.store.lock().all()
+    }
+
     pub(super) fn shown(&self, key: &Key) -> Shown<T> {
         self.store.lock().shown(key)
     }

@@ -62,6 +62,13 @@ impl<T> Store<T> {
         self.slots.get(key)?.shown.present().cloned()
     }
 
+    /// `None` while the watch is down.
+    pub fn all(&self) -> Option<HashMap<Key, Arc<T>>> {
+        let present =
+            self.slots.iter().filter_map(|(key, slot)| Some((key.clone(), slot.shown.present()?.clone())));
+        self.up.then(|| present.collect())
+    }
+
     pub fn shown(&self, key: &Key) -> Shown<T> {
         match self.slots.get(key).filter(|_| self.up).map(|slot| &slot.shown) {
             None | Some(Shown::Down) => Shown::Down,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::problem::Problem;
 use super::{Pass, source};
 use crate::api::conditions::{Conditions, READY};
-use crate::api::kustomization::{Dependency, SourceKind, SourceReference};
+use crate::api::kustomization::{Dependency, SourceReference};
 use crate::cluster::{Client, Followed, Key, Whole};
 use crate::manifest::ObjectId;
 
@@ -47,7 +47,7 @@ pub async fn check(
 ) -> Result<(), Problem> {
     *blocker = None;
     let own = pass.key();
-    let own_source = source_of(own, &pass.spec.source_ref);
+    let own_source = source::name(&own.namespace, &pass.spec.source_ref);
     for key in keys(own, &pass.spec.depends_on) {
         let mut dependency = follow(pass, key.clone());
         let complaint = match dependency.read(client).await {
@@ -83,7 +83,7 @@ pub async fn first_lagging(
     blocker: &mut Option<Followed<Whole>>,
 ) -> Option<ObjectId> {
     *blocker = None;
-    let own_source = source_of(pass.key(), &pass.spec.source_ref);
+    let own_source = source::name(&pass.key().namespace, &pass.spec.source_ref);
     for id in ids {
         let mut child = follow(pass, Key::new(&id.namespace, &id.name));
         let object = child.read(client).await;
@@ -104,10 +104,6 @@ fn follow(pass: &Pass, key: Key) -> Followed<Whole> {
     Followed::new(pass.siblings(), key, move |_, _| waker.wake())
 }
 
-fn source_of(kustomization: &Key, reference: &SourceReference) -> (SourceKind, Key) {
-    (reference.kind, source::key(&kustomization.namespace, reference))
-}
-
 fn keys(dependant: &Key, dependencies: &[Dependency]) -> Vec<Key> {
     let key = |d: &Dependency| {
         Key::new(source::namespace_or(&dependant.namespace, d.namespace.as_deref()), &d.name)
@@ -115,12 +111,7 @@ fn keys(dependant: &Key, dependencies: &[Dependency]) -> Vec<Key> {
     dependencies.iter().map(key).collect()
 }
 
-fn complaint(
-    key: &Key,
-    object: &Whole,
-    own_source: &(SourceKind, Key),
-    revision: &str,
-) -> Option<&'static str> {
+fn complaint(key: &Key, object: &Whole, own_source: &source::Name, revision: &str) -> Option<&'static str> {
     let is_ready = |peer: &Peer| {
         peer.status.observed_generation == Some(object.metadata.generation)
             && peer.status.conditions.is_true(READY)
@@ -128,7 +119,7 @@ fn complaint(
     let Some(Peer { spec, status }) = object.decode().ok().filter(is_ready) else {
         return Some("is not ready");
     };
-    let shares_source = source_of(key, &spec.source_ref) == *own_source;
+    let shares_source = source::name(&key.namespace, &spec.source_ref) == *own_source;
     (shares_source && status.last_applied_revision.as_deref() != Some(revision))
         .then_some("revision is not up to date")
 }

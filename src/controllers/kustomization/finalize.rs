@@ -10,14 +10,14 @@ use super::dialect::{store_inventory, stored_inventory};
 use super::memory::{Failed, Memory};
 use super::problem::Problem;
 use super::report::Report;
-use super::{Kustomizations, Pass};
+use super::{Kustomizations, Pass, peers};
 use crate::api::conditions::READY;
 use crate::api::kustomization::{DeletionPolicy, KustomizationSpec};
 use crate::api::names;
 use crate::cluster::{self, Key, Kind};
 use crate::manager::{self, Event, Next};
 use crate::manifest::ObjectId;
-use crate::sync::{HoldReason, Inventory, PruneRules, Pruned};
+use crate::sync::{HoldReason, Inventory, Peers, PruneRules, Pruned};
 
 /// Waits are watched. This covers what no watch shows, and bounds the back-off.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
@@ -70,8 +70,13 @@ impl Finalization<'_> {
             self.report.stalled(&Problem::Unsupported(message.into()));
             return Ok(Next::WhenWoken);
         }
+        let peers = match peers::survey(self.controller, self.report.pass, None, &inventory).await {
+            Ok(peers) => peers,
+            Err(problem) => return Ok(self.retry(&problem)),
+        };
+        self.memory.vigil.keep(self.report.pass, &peers);
         self.report.pass.confirm_current().await?;
-        let pruned = self.destroy(&inventory).await;
+        let pruned = self.destroy(&inventory, &peers).await;
         store_inventory(&mut self.report.pass.status, &pruned.survivors);
         self.report.changes(&self.event_reason("info"), &pruned.changes);
         self.conclude(pruned).await
@@ -88,14 +93,18 @@ impl Finalization<'_> {
         Ok(account.is_none().then(|| format!("ServiceAccount {key} is gone")))
     }
 
-    async fn destroy(&mut self, inventory: &Inventory) -> Pruned {
+    async fn destroy(&mut self, inventory: &Inventory, peers: &Peers) -> Pruned {
         let pass = &*self.report.pass;
         let (target, objects) = (self.controller.target(pass.key(), &pass.spec), &mut self.memory.objects);
         objects.use_identity(self.controller.service_account(&pass.spec));
         objects.desired = None;
         let ledger = objects.ledger(pass.waker());
         ledger.set_desired(&[], &target);
-        let rules = PruneRules { approval: pass.annotation(names::APPROVE_PRUNE), ..PruneRules::default() };
+        let rules = PruneRules {
+            approval: pass.annotation(names::APPROVE_PRUNE),
+            peers: Some(peers),
+            ..PruneRules::default()
+        };
         ledger.prune(&target, inventory, rules).await
     }
 
@@ -111,7 +120,10 @@ impl Finalization<'_> {
             return Ok(self.retry(&Problem::Prune(pruned.failures())));
         }
         let held = pruned.held.as_ref().map_or(&[][..], |held| &held.objects);
-        if held.iter().any(|(_, reason)| *reason == HoldReason::NeedsConfirmation) {
+        if held
+            .iter()
+            .any(|(_, reason)| matches!(reason, HoldReason::NeedsConfirmation | HoldReason::PeerFails(_)))
+        {
             // Waiting would keep the whole namespace from going.
             if self.report.pass.is_namespace_going().await? {
                 return Ok(self.leave_behind(&pruned.survivors, "nobody approved their deletion"));
@@ -130,7 +142,10 @@ impl Finalization<'_> {
         }
         let in_use =
             pruned.awaiting_others.iter().map(|id| format!("{id}: another owner has yet to empty it"));
-        let kept = Vec::from_iter(held.iter().map(|(id, reason)| format!("{id}: {reason}")).chain(in_use));
+        let moving = pruned.moving.iter().map(|(id, peer)| format!("{id}: {peer} wants it"));
+        let kept = Vec::from_iter(
+            held.iter().map(|(id, reason)| format!("{id}: {reason}")).chain(in_use).chain(moving),
+        );
         if !kept.is_empty() {
             self.report.warn("LeftBehind", format!("Not deleted:\n{}", kept.join("\n")));
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::peers::Vigil;
 use super::references::Keys;
 use crate::api::Artifact;
 use crate::cluster::{Followed, Whole};
@@ -21,6 +22,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 pub struct Memory {
     pub source: Option<Followed<Whole>>,
     pub blocker: Option<Followed<Whole>>,
+    pub vigil: Vigil,
     pub build: Option<Build>,
     pub keys: Option<Keys>,
     pub objects: Objects,

@@ -9,6 +9,7 @@ mod finalize;
 mod history;
 mod memory;
 mod options;
+mod peers;
 mod problem;
 mod references;
 mod refusal;
@@ -41,6 +42,7 @@ pub struct Kustomizations {
     cluster: Cluster,
     artifacts: Artifacts,
     renderer: Renderer,
+    peer_builds: peers::PeerBuilds,
     credentials: Arc<credentials::Context>,
     options: Options,
     sync: sync::Options,
@@ -49,7 +51,15 @@ pub struct Kustomizations {
 impl Kustomizations {
     pub fn new(cluster: Cluster, artifacts: Artifacts, renderer: Renderer, options: Options) -> Self {
         let credentials = references::credentials_context(&cluster.client, &options);
-        Self { cluster, artifacts, renderer, credentials, sync: options.for_sync(), options }
+        Self {
+            cluster,
+            artifacts,
+            renderer,
+            peer_builds: Default::default(),
+            credentials,
+            sync: options.for_sync(),
+            options,
+        }
     }
 
     /// The ServiceAccount to act as, if not the controller's own identity.

@@ -13,10 +13,12 @@ use serde_json::Value;
 use super::options::Gate;
 use super::problem::Problem;
 use super::{Kustomizations, Options};
-use crate::api::kustomization::{Decryption, PostBuild, SubstituteStrategy, VariableSourceKind};
+use crate::api::kustomization::{
+    Decryption, KustomizationSpec, PostBuild, SubstituteStrategy, VariableSourceKind,
+};
 use crate::cluster::{Client, Key, Kind};
 use crate::credentials::{self, Context, Credentials, Entries, Environment, Kubernetes, ServiceAccount};
-use crate::render::Variables;
+use crate::render::{Request, Variables};
 use crate::sops::Keyring;
 
 /// A keyring, and what it was made from.
@@ -26,7 +28,27 @@ pub struct Keys {
     keyring: Arc<Keyring>,
 }
 
-pub async fn variables(
+/// What to render for a Kustomization, with its variables and keys as they are now.
+pub async fn request(
+    controller: &Kustomizations,
+    key: &Key,
+    spec: &KustomizationSpec,
+    known_keys: &mut Option<Keys>,
+) -> Result<Request, Problem> {
+    let mut request = Request::for_kustomization(&key.namespace, &key.name, spec);
+    if let Some(post_build) = &spec.post_build {
+        request.variables = Some(variables(controller, &key.namespace, post_build).await?);
+    }
+    match &spec.decryption {
+        Some(decryption) => {
+            request.keyring = Some(keyring(controller, &key.namespace, decryption, known_keys).await?)
+        }
+        None => *known_keys = None,
+    }
+    Ok(request)
+}
+
+async fn variables(
     controller: &Kustomizations,
     namespace: &str,
     spec: &PostBuild,
@@ -51,7 +73,7 @@ pub async fn variables(
 }
 
 /// Gives the keyring of `known`, with the data keys that it has opened, while the keys are the same.
-pub async fn keyring(
+async fn keyring(
     controller: &Kustomizations,
     namespace: &str,
     spec: &Decryption,

@@ -6,9 +6,11 @@ use tokio::time::Instant;
 use super::problem::Problem;
 use super::{Kustomizations, Pass};
 use crate::api::Artifact;
-use crate::api::kustomization::SourceReference;
+use crate::api::kustomization::{SourceKind, SourceReference};
 use crate::api::names::SOURCE_GROUP;
-use crate::cluster::{Error, Followed, Key, Scope, Whole};
+use crate::cluster::{Cluster, Error, Followed, Key, Scope, View, Whole};
+
+pub type Name = (SourceKind, Key);
 
 #[derive(Default, Deserialize)]
 struct SourceStatus {
@@ -17,6 +19,17 @@ struct SourceStatus {
 
 pub fn key(own_namespace: &str, reference: &SourceReference) -> Key {
     Key::new(namespace_or(own_namespace, reference.namespace.as_deref()), &reference.name)
+}
+
+pub fn name(own_namespace: &str, reference: &SourceReference) -> Name {
+    (reference.kind, key(own_namespace, reference))
+}
+
+/// Asks the server, and follows nothing.
+pub async fn fetch_artifact(cluster: &Cluster, (kind, key): &Name) -> Option<Artifact> {
+    let served = cluster.discovery.find(SOURCE_GROUP, kind.as_str(), None, Instant::now()).await.ok()?;
+    let source = Whole::of(&served, cluster.client.get(&served, key).await.ok()??).ok()?;
+    source.status::<SourceStatus>().ok()?.artifact
 }
 
 pub fn namespace_or<'a>(own_namespace: &'a str, given: Option<&'a str>) -> &'a str {

@@ -8,7 +8,7 @@ mod plan;
 mod sweep;
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -21,6 +21,7 @@ pub use plan::HoldReason;
 use plan::{Circumstances, Decision, Obstacle};
 
 use super::ledger::{Item, Ledger};
+use super::order::cannot_be_restored;
 use super::{Change, Failure, Inventory, Target};
 use crate::cluster::{Cached, Error, Followed, Propagation, Summary};
 use crate::manifest::{InvalidInventoryId, ObjectId};
@@ -33,6 +34,30 @@ pub struct PruneRules<'a> {
     pub approval: Option<&'a str>,
     pub propagation: Propagation,
     pub layering: Option<Layering>,
+    pub peers: Option<&'a Peers>,
+}
+
+/// What the owners that objects may be moving to have to say.
+#[derive(Debug, Default)]
+pub struct Peers {
+    /// Objects that have left our build, each with an owner that wants it.
+    pub wanted: HashMap<ObjectId, ObjectId>,
+    /// An owner that may want anything, because it fails to build.
+    pub failing: Option<ObjectId>,
+}
+
+impl Peers {
+    fn constrain(&self, entries: &[Entry], circumstances: &mut Circumstances) {
+        for Entry { candidate, found } in entries {
+            let Some(Found { live, .. }) = found else { continue };
+            circumstances
+                .wanted_by
+                .extend(self.wanted.get(&candidate.id).map(|peer| (live.version.uid.clone(), peer.clone())));
+            if let Some(peer) = self.failing.as_ref().filter(|_| cannot_be_restored(&candidate.id)) {
+                circumstances.obstruct(live, Obstacle::Harm(HoldReason::PeerFails(peer.clone())));
+            }
+        }
+    }
 }
 
 /// Deletes an object only once all that depend on it have gone. An object that cannot be read may
@@ -53,6 +78,8 @@ pub struct Pruned {
     pub terminating: Vec<ObjectId>,
     /// Namespaces and CRDs that another owner is about to empty.
     pub awaiting_others: Vec<ObjectId>,
+    /// Objects that another owner wants, each with that owner.
+    pub moving: Vec<(ObjectId, ObjectId)>,
     pub held: Option<Held>,
     pub unparsable: Vec<InvalidInventoryId>,
 }
@@ -141,6 +168,7 @@ impl Ledger {
             return pruned;
         }
         let mut circumstances = Circumstances::new(self.desired_uids());
+        rules.peers.inspect(|peers| peers.constrain(&entries, &mut circumstances));
         self.survey(target, &entries, since, &mut circumstances).await;
         circumstances.build_is_suspect = rules.build_is_suspect;
         let found = entries.iter().filter_map(|entry| entry.found.as_ref());
@@ -230,16 +258,17 @@ impl Ledger {
         since: Instant,
         circumstances: &mut Circumstances,
     ) {
-        let (mut doomed, mut containers) = (HashSet::new(), Vec::new());
+        let (mut doomed, mut containers, mut wanted) = (HashSet::new(), Vec::new(), HashSet::new());
         for Entry { candidate, found } in entries {
             let Some(Found { live, .. }) = found else { continue };
             let decision = plan::decide(Some(live), circumstances);
             if has_contents(&candidate.id) && matches!(decision, Decision::Delete(_) | Decision::Hold(_)) {
                 containers.push((&candidate.id, live));
             }
+            wanted.extend(matches!(decision, Decision::HandOver(_)).then(|| candidate.id.clone()));
             doomed.extend(matches!(decision, Decision::Delete(_)).then_some(&*live.version.uid));
         }
-        let wanted = self.items.iter().filter(|_| !containers.is_empty()).map(Item::id).collect();
+        wanted.extend(self.items.iter().filter(|_| !containers.is_empty()).map(Item::id));
         let (survey, mut departing) =
             (Survey { target, signals: &self.signals, wanted, doomed, since }, Vec::new());
         for (id, live) in containers {

@@ -42,6 +42,7 @@ pub enum Outcome {
     /// With whether this run deleted it.
     Terminating(Box<Found>, bool),
     AwaitsOthers,
+    MovesTo(ObjectId),
     Held(HoldReason),
 }
 
@@ -158,6 +159,7 @@ impl Found {
             }
             Decision::Hold(reason) => Ok(Outcome::Held(reason)),
             Decision::Skip(cause) => Err(Setback::Skipped(cause)),
+            Decision::HandOver(peer) => Ok(Outcome::MovesTo(peer)),
             Decision::AwaitOthers => Ok(Outcome::AwaitsOthers),
             Decision::AwaitTermination => Ok(Outcome::Terminating(self.into(), false)),
             Decision::Delete(only_if) => {

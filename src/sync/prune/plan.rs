@@ -38,6 +38,8 @@ pub struct Circumstances {
     /// The build looks like a mistake.
     pub build_is_suspect: bool,
     pub approved_uids: HashSet<String>,
+    /// By UID: the other owners that want these objects.
+    pub wanted_by: HashMap<String, ObjectId>,
     /// By UID.
     obstacles: HashMap<String, Obstacle>,
 }
@@ -51,6 +53,8 @@ pub enum Decision {
     Delete(Preconditions),
     /// It is on its way out, and stays in the inventory until it has gone.
     AwaitTermination,
+    /// It stays in the inventory until this other owner has taken it.
+    HandOver(ObjectId),
     /// It stays in the inventory until another owner has emptied it.
     AwaitOthers,
     /// It stays in the inventory for another try, for this cause.
@@ -64,6 +68,8 @@ pub enum HoldReason {
     SuspectBuild,
     NeedsConfirmation,
     OwnNamespace,
+    /// It holds data, and may be moving to this other owner.
+    PeerFails(ObjectId),
     /// A Namespace or CRD, with one of the objects that would go with it.
     TakesAlong(ObjectId, Claim),
     /// An object that stays depends on it.
@@ -86,6 +92,7 @@ impl fmt::Display for HoldReason {
             }
             Self::NeedsConfirmation => write!(f, "they are marked {CONFIRM_PRUNE}: confirm"),
             Self::OwnNamespace => f.write_str("Lockstep runs there"),
+            Self::PeerFails(peer) => write!(f, "they may be moving to {peer}, which fails to build"),
             Self::TakesAlong(id, Claim::Wanted) => {
                 write!(f, "it would take along {id}, which is still wanted")
             }
@@ -128,6 +135,10 @@ pub fn decide(live: Option<&Live>, circumstances: &Circumstances) -> Decision {
         || circumstances.desired_uids.contains(&version.uid)
     {
         return Decision::Release;
+    }
+    // No approval releases this: the object is still in Git.
+    if let Some(peer) = circumstances.wanted_by.get(&version.uid).filter(|_| !terminating) {
+        return Decision::HandOver(peer.clone());
     }
     let may_hold = !circumstances.approved_uids.contains(&version.uid);
     match circumstances.obstacles.get(&version.uid) {
@@ -187,13 +198,14 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2048, ..Default::default() })]
 
         #[test]
-        fn deletes_exactly_what_nothing_protects(facts: [bool; 10]) {
-            let [is_ours, terminating, never_prune, ignored, confirm_prune, desired, suspect, approved, harms, is_early] = facts;
+        fn deletes_exactly_what_nothing_protects(facts: [bool; 11]) {
+            let [is_ours, terminating, never_prune, ignored, confirm_prune, desired, suspect, approved, harms, is_early, moves] = facts;
             let switches = Switches { never_prune, ignored, confirm_prune, ..Switches::default() };
             let live = Live { is_ours, terminating, switches, ..ours("a") };
             let set = |member: bool| member.then(|| "a".to_owned()).into_iter().collect();
             let mut circumstances = Circumstances::new(set(desired));
             (circumstances.build_is_suspect, circumstances.approved_uids) = (suspect, set(approved));
+            circumstances.wanted_by.extend(moves.then(|| ("a".into(), ObjectId::new("", "Peer", "", "b"))));
             if is_early {
                 circumstances.obstruct(&live, Obstacle::OthersAreLeaving);
             }
@@ -203,7 +215,7 @@ mod tests {
             let decision = decide(Some(&live), &circumstances);
             let protected = !is_ours || never_prune || ignored || desired;
             let held = (confirm_prune || suspect || harms) && !approved;
-            let waits = terminating || (is_early && !harms);
+            let waits = terminating || moves || (is_early && !harms);
             prop_assert_eq!(matches!(decision, Decision::Delete(_)), !protected && !held && !waits);
             // Only what is protected may be forgotten while it exists.
             prop_assert_eq!(matches!(decision, Decision::Release | Decision::Forget), protected);

@@ -78,6 +78,10 @@ impl Ledger {
             }
             Ok(Outcome::Released) => pruned.changes.push(change(Action::Skipped)),
             Ok(Outcome::Held(_)) => pruned.keep(candidate),
+            Ok(Outcome::MovesTo(peer)) => {
+                pruned.moving.push((candidate.id.clone(), peer));
+                pruned.keep(candidate);
+            }
             Ok(Outcome::AwaitsOthers) => {
                 pruned.awaiting_others.push(candidate.id.clone());
                 pruned.keep(candidate);
@@ -129,7 +133,9 @@ fn graph_of(entries: &[Entry], circumstances: &mut Circumstances) -> Graph {
 fn obstacle_below(id: &ObjectId, outcome: &Result<Outcome, Setback>) -> Option<Obstacle> {
     match outcome {
         Ok(Outcome::Gone) => None,
-        Ok(Outcome::Released | Outcome::Held(_)) => Some(Obstacle::Harm(HoldReason::NeededBy(id.clone()))),
+        Ok(Outcome::Released | Outcome::Held(_) | Outcome::MovesTo(_)) => {
+            Some(Obstacle::Harm(HoldReason::NeededBy(id.clone())))
+        }
         Ok(Outcome::AwaitsOthers) => Some(Obstacle::OthersAreLeaving),
         Ok(Outcome::Terminating(..)) | Err(_) => {
             Some(Obstacle::OutOfOrder(format!("{id} depends on it, and is still there")))

@@ -36,7 +36,7 @@ async fn a_kind_that_is_installed_later_is_retried_long_before_the_interval() {
 async fn nothing_is_created_that_the_inventory_does_not_list() {
     let mut rig = Rig::start().await;
     let app = rig.deploy("app", json!({}), &[config_map("a", "1")]).await;
-    let probe = rig.create("probe", json!({"suspend": true})).await;
+    let probe = rig.create("probe", json!({"suspend": true, "sourceRef": {"name": "none"}})).await;
     probe.reconcile().await;
     let entries = json!({"inventory": {"entries": [{"id": "x", "v": "v1"}, {"id": "y", "v": "v1"}]}});
     let is_refused = async || {

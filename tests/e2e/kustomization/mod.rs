@@ -8,6 +8,7 @@ mod drift;
 mod finalizing;
 mod from_git;
 mod health;
+mod moving;
 mod observed;
 mod pruning;
 pub mod rig;

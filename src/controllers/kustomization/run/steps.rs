@@ -8,15 +8,15 @@ use tokio::time::Instant;
 use super::{Halt, Run};
 use crate::api::conditions::{PROGRESSING, READY};
 use crate::api::{Artifact, names};
-use crate::cluster::Key;
+
 use crate::controllers::kustomization::dialect::{store_inventory, stored_inventory};
 use crate::controllers::kustomization::memory::{Build, CacheEntry, Cause};
 use crate::controllers::kustomization::problem::{Phase, Problem};
 use crate::controllers::kustomization::report::Report;
-use crate::controllers::kustomization::{dependencies, references};
+use crate::controllers::kustomization::{dependencies, peers, references};
 use crate::manager;
-use crate::render::{Rendered, Request};
-use crate::sync::{Failure, Inventory, Journal, PruneRules, Stop};
+use crate::render::Rendered;
+use crate::sync::{Failure, Inventory, Journal, Peers, PruneRules, Stop};
 
 /// A dependency that shares our source is usually a moment behind it. Saying so would only take Ready
 /// down and up again on every commit.
@@ -28,7 +28,7 @@ impl Run<'_> {
         let rendered = self.build(artifact).await?;
         self.attempt.digest = Some(rendered.digest.clone());
         let stored = self.apply(&rendered).await?;
-        self.prune(&rendered, stored).await?;
+        self.prune(artifact, &rendered, stored).await?;
         self.check_health().await
     }
 
@@ -73,34 +73,19 @@ impl Run<'_> {
         let renderer = &self.controller.renderer;
         let new_entry = || Arc::new(CacheEntry { renderer: renderer.clone(), key: key.to_string() });
         let cache_entry = last.map_or_else(new_entry, |build| build.cache_entry.clone());
-        let outcome = match self.request(&key).await {
-            Ok(request) => {
-                renderer.render(&cache_entry.key, tree.clone(), &request).await.map_err(Problem::Build)
-            }
-            Err(problem) => Err(problem),
-        };
+        let outcome =
+            match references::request(self.controller, &key, &self.spec, &mut self.memory.keys).await {
+                Ok(request) => {
+                    renderer.render(&cache_entry.key, tree.clone(), &request).await.map_err(Problem::Build)
+                }
+                Err(problem) => Err(problem),
+            };
         let (digest, rendered) = (artifact.digest.clone(), outcome.as_ref().ok().cloned());
         self.memory.build = Some(Build { generation, digest, _tree: tree, rendered, cache_entry });
         if !matches!(&outcome, Err(Problem::Build(error)) if error.is_path_missing()) {
             self.report.pass.status.last_attempted_revision = Some(artifact.revision.clone());
         }
         outcome
-    }
-
-    async fn request(&mut self, key: &Key) -> Result<Request, Problem> {
-        let mut request = Request::for_kustomization(&key.namespace, &key.name, &self.spec);
-        if let Some(spec) = &self.spec.post_build {
-            request.variables = Some(references::variables(self.controller, &key.namespace, spec).await?);
-        }
-        match &self.spec.decryption {
-            Some(spec) => {
-                let known = &mut self.memory.keys;
-                request.keyring =
-                    Some(references::keyring(self.controller, &key.namespace, spec, known).await?);
-            }
-            None => self.memory.keys = None,
-        }
-        Ok(request)
     }
 
     /// Returns the inventory as it now stands, with all that may have been created.
@@ -163,18 +148,28 @@ impl Run<'_> {
         }
     }
 
-    async fn prune(&mut self, rendered: &Rendered, mut stale: Inventory) -> Result<(), Halt> {
+    async fn prune(
+        &mut self,
+        artifact: &Artifact,
+        rendered: &Arc<Rendered>,
+        mut stale: Inventory,
+    ) -> Result<(), Halt> {
         let ledger = self.memory.objects.ledger(self.report.pass.waker());
         let mut inventory = ledger.inventory();
         stale.retain(|id, _| self.spec.prune && !inventory.contains_key(id));
+        let mut peers = Peers::default();
         if ledger.has_prune_work(&stale) {
+            peers =
+                peers::survey(self.controller, self.report.pass, Some((artifact, rendered)), &stale).await?;
             self.report.pass.confirm_current().await.map_err(Halt::Abort)?;
         }
+        self.memory.vigil.keep(self.report.pass, &peers);
         let build_is_suspect = !rendered.root_lists_resources
             && (rendered.objects.is_empty() || !rendered.unknown_root_keys.is_empty());
         let rules = PruneRules {
             build_is_suspect,
             approval: self.report.pass.annotation(names::APPROVE_PRUNE),
+            peers: Some(&peers),
             ..PruneRules::default()
         };
         let pruned = ledger.prune(&self.target, &stale, rules).await;
@@ -186,6 +181,9 @@ impl Run<'_> {
         self.report.changes(PROGRESSING, &pruned.changes);
         self.report.held(pruned.held.as_ref());
         if self.attempt.health_wait.is_none() && self.is_news() {
+            for (id, peer) in &pruned.moving {
+                tracing::info!("{id} is kept for {peer}, which wants it");
+            }
             pruned
                 .unparsable
                 .iter()

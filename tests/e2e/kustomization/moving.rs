@@ -1,0 +1,117 @@
+//! An object that stays in Git keeps its UID, however it moves between Kustomizations.
+
+use serde_json::{Value, json};
+
+use super::rig::*;
+
+/// Writes the objects of several folders in one commit.
+async fn commit(rig: &Rig, folders: &[(&str, &[Value])]) -> String {
+    let text =
+        |objects: &[Value]| objects.iter().map(|object| format!("---\n{object}\n")).collect::<String>();
+    let files = folders.iter().flat_map(|(folder, objects)| {
+        [
+            (format!("{folder}/objects.yaml"), text(objects)),
+            (format!("{folder}/kustomization.yaml"), "resources: [objects.yaml]".into()),
+        ]
+    });
+    let files: Vec<_> = files.collect();
+    rig.commit(&Vec::from_iter(files.iter().map(|(path, text)| (path.as_str(), Some(text.as_str()))))).await
+}
+
+async fn assert_untouched(rig: &Rig, object: &Value, uid: &Value) {
+    let live = rig.live(object).await.expect("it was deleted");
+    assert_eq!((&live["metadata"]["uid"], &live["metadata"]["deletionTimestamp"]), (uid, &Value::Null));
+}
+
+#[tokio::test]
+async fn an_object_that_a_peer_wants_is_handed_over_however_late_that_peer_runs() {
+    let rig = Rig::start().await;
+    let moving = [claim("data"), namespace("team")];
+    let account = object("v1", "ServiceAccount", "deployer", json!({}));
+    let old = rig
+        .deploy("old", json!({}), &[&moving[..], &[config_map("dropped", "1"), account.clone()]].concat())
+        .await;
+    let uids = [rig.uid(&moving[0]).await, rig.uid(&moving[1]).await];
+    let new = rig.create("new", json!({"suspend": true})).await;
+    rig.create("tenant", json!({"suspend": true, "serviceAccountName": "deployer"})).await;
+
+    let spelt_with_namespace = with(namespace("team"), json!({"metadata": {"namespace": NS}}));
+    let folders = [
+        ("old", &[][..]),
+        ("new", &[claim("data"), spelt_with_namespace]),
+        ("tenant", std::slice::from_ref(&account)),
+    ];
+    let revision = commit(&rig, &folders).await;
+    let status = old.ready_at(&revision).await;
+    assert_eq!(inventory(&status), ["default_data__PersistentVolumeClaim", "_team__Namespace"]);
+    assert!(condition(&status, "PruneHeld").is_null());
+    assert!(rig.live(&config_map("dropped", "1")).await.is_none());
+    assert!(rig.live(&account).await.is_none(), "a tenant cannot keep its own access alive");
+
+    new.patch(json!({"spec": {"suspend": false}})).await;
+    new.ready_at(&revision).await;
+    old.status_when(|status| inventory(status).is_empty()).await;
+    for (object, uid) in moving.iter().zip(&uids) {
+        assert_untouched(&rig, object, uid).await;
+    }
+}
+
+#[tokio::test]
+async fn renaming_a_kustomization_or_moving_into_a_child_keeps_the_objects() {
+    let rig = Rig::start().await;
+    let data = claim("data");
+    let blocked =
+        |name, path: &str| kustomization(name, json!({"path": path, "dependsOn": [{"name": "never"}]}));
+    commit(&rig, &[("app", &[data.clone(), config_map("dropped", "1")])]).await;
+    let root = rig.deploy("root", json!({}), &[kustomization("app", json!({})), claim("roots")]).await;
+    rig.app("app").ready_at(&rig.publish().await).await;
+    let uids = [rig.uid(&data).await, rig.uid(&claim("roots")).await];
+
+    let children = [blocked("web", "app"), blocked("child", "child")];
+    let folders =
+        [("root", &children[..]), ("app", std::slice::from_ref(&data)), ("child", &[claim("roots")])];
+    root.ready_at(&commit(&rig, &folders).await).await;
+    rig.app("app").until_gone().await;
+    rig.app("app")
+        .event_saying("PersistentVolumeClaim/default/data: Kustomization/default/web wants it")
+        .await;
+    assert!(rig.live(&config_map("dropped", "1")).await.is_none());
+    assert_untouched(&rig, &data, &uids[0]).await;
+    assert_untouched(&rig, &claim("roots"), &uids[1]).await;
+}
+
+#[tokio::test]
+async fn a_peer_is_judged_by_the_spec_that_its_parent_is_about_to_give_it() {
+    let rig = Rig::start().await;
+    commit(&rig, &[("old", &[claim("data")]), ("new", &[])]).await;
+    let root = rig
+        .deploy("root", json!({}), &[kustomization("old", json!({})), kustomization("new", json!({}))])
+        .await;
+    rig.app("old").ready_at(&rig.publish().await).await;
+    let uid = rig.uid(&claim("data")).await;
+    root.patch(json!({"spec": {"suspend": true}})).await;
+    root.status_when(|status| status["observedGeneration"] == 2).await;
+
+    let children = [kustomization("old", json!({})), kustomization("new", json!({"path": "elsewhere"}))];
+    let revision = commit(&rig, &[("root", &children), ("old", &[]), ("elsewhere", &[claim("data")])]).await;
+    rig.app("old").ready_at(&revision).await;
+    root.patch(json!({"spec": {"suspend": false}})).await;
+    rig.app("old").status_when(|status| inventory(status).is_empty()).await;
+    assert_untouched(&rig, &claim("data"), &uid).await;
+}
+
+#[tokio::test]
+async fn data_is_held_while_a_peer_fails_to_build() {
+    let rig = Rig::start().await;
+    let secret = object("v1", "Secret", "key", json!({}));
+    let old = rig.deploy("old", json!({}), &[secret.clone(), config_map("plain", "1")]).await;
+    let new = rig.deploy("new", json!({}), &[]).await;
+    let revision = rig.commit(&[("old/objects.yaml", Some("")), ("new/objects.yaml", Some("kind: ["))]).await;
+    let held = condition(&old.ready_at(&revision).await, "PruneHeld")["message"].to_string();
+    assert!(held.contains("Kustomization/default/new") && held.contains("Secret/default/key"), "{held}");
+    assert!(rig.live(&secret).await.is_some() && rig.live(&config_map("plain", "1")).await.is_none());
+
+    // The hold ends with its cause.
+    new.delete().await;
+    rig.until_gone(&secret).await;
+}
