@@ -4,6 +4,7 @@ Installs packages from conda-forge on a machine that has no conda client.
 """
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -18,3 +19,5 @@ async def main(prefix: str, packages: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(sys.argv[1], sys.argv[2:]))
+    # rattler's threads outlive the install, and can crash Python while it shuts down.
+    os._exit(0)
