@@ -9,7 +9,7 @@ use super::{Files, config_map, names, request, tree};
 use crate::kustomize::Limits;
 use crate::manifest::{ContentHash, EntryKind, FileTree, MemoryTree};
 use crate::render::renderer::BUILD_DEADLINE;
-use crate::render::{Error, Rendered, Renderer};
+use crate::render::{Error, Rendered, Renderer, Request, Variables};
 
 /// Runs `on_read` before each read, to count it or to inject a fault.
 struct Watched<F> {
@@ -64,6 +64,20 @@ async fn a_revision_that_changes_only_other_files_is_not_built() {
     let first = render_files(&renderer, &[root, ("app/a.yaml", &a), ("other/b.yaml", "1")]).await;
     let next = unreadable(&[root, ("app/a.yaml", &a), ("other/b.yaml", "2"), ("app/unlisted.yaml", "")]);
     assert!(Arc::ptr_eq(&first, &render(&renderer, next).await.unwrap()));
+}
+
+#[tokio::test]
+async fn a_build_is_skipped_only_if_the_variables_are_the_same_too() {
+    let (renderer, text) = (renderer(), config_map("${name}"));
+    let files = [("a.yaml", &*text)];
+    let render = async |tree, name: &str| {
+        let mut variables = Variables::default();
+        variables.define("name", name.as_bytes(), false);
+        renderer.render("", tree, &Request { variables: Some(variables), ..Request::default() }).await
+    };
+    let first = render(Arc::new(tree(&files)), "a").await.unwrap();
+    assert!(Arc::ptr_eq(&first, &render(unreadable(&files), "a").await.unwrap()));
+    assert_eq!(names(&render(Arc::new(tree(&files)), "b").await.unwrap()), ["b"]);
 }
 
 #[tokio::test]

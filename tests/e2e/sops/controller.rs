@@ -94,6 +94,8 @@ async fn objects_generators_and_patches_are_decrypted_with_their_own_keys_only()
     rig.cluster.apply(secret("keys", json!({"a.agekey": other_key.identity}))).await;
     app.reconcile().await;
     app.failure("BuildFailed", "no identity matches").await;
+    rig.commit(&[("values.enc", Some(&"#\n".repeat(3 << 20)))]).await;
+    app.failure("BuildFailed", "values.enc: it is larger than the limit").await;
     assert_never_said(&rig, "canary").await;
     assert_never_said(&rig, "age-secret-key").await;
 }

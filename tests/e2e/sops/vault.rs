@@ -16,6 +16,12 @@ use crate::support::{Controller, eventually};
 
 const ROOT_TOKEN: &str = "canary-root";
 
+const GENERATING: &str = "
+namespace: default
+resources: [db.yaml]
+secretGenerator: [{name: generated, envs: [a.env], options: {disableNameSuffixHash: true}}]
+";
+
 async fn serve(router: Router) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = format!("http://{}", listener.local_addr().unwrap());
@@ -23,39 +29,57 @@ async fn serve(router: Router) -> String {
     address
 }
 
-async fn post(address: &str, path: &str, body: Value) -> reqwest::Result<reqwest::Response> {
-    let request =
-        reqwest::Client::new().post(format!("{address}/v1/{path}")).header("X-Vault-Token", ROOT_TOKEN);
-    request.json(&body).send().await?.error_for_status()
+/// A development server behind TLS, with the transit key `sops/keys/app`.
+struct Vault {
+    _process: Process,
+    address: String,
+    authority: String,
+}
+
+impl Vault {
+    async fn start(tools: &Tools) -> Self {
+        let (listen, log) = (free_address().unwrap().to_string(), tools.write("vault.log", ""));
+        let mut command =
+            tools.command("vault", &["server", "-dev-tls", "-dev-tls-cert-dir=.", "-dev-no-store-token"]);
+        command.args(["-dev-root-token-id", ROOT_TOKEN, "-dev-listen-address", &listen]);
+        let process = Process::spawn(command, &log).unwrap();
+        eventually("Vault to start", async || process.log().contains("Root Token")).await;
+        let authority = log.with_file_name("vault-ca.pem").to_str().unwrap().into();
+        let vault = Self { _process: process, address: format!("https://{listen}"), authority };
+        vault.post("sys/mounts/sops", json!({"type": "transit"})).await;
+        vault.post("sops/keys/app", json!({})).await;
+        vault
+    }
+
+    async fn post(&self, path: &str, body: Value) -> Value {
+        let authority = reqwest::Certificate::from_pem(&std::fs::read(&self.authority).unwrap()).unwrap();
+        let client = reqwest::Client::builder().tls_certs_only([authority]).build().unwrap();
+        let request = client.post(format!("{}/v1/{path}", self.address)).header("X-Vault-Token", ROOT_TOKEN);
+        let response = request.json(&body).send().await.unwrap().error_for_status().unwrap();
+        response.json().await.unwrap_or_default()
+    }
+
+    fn restart_controller(&self, rig: &mut Rig, flags: &[&str], environment: &[(&str, &str)]) {
+        rig.controller.kill();
+        rig.controller = Controller::start_with(&rig.cluster, |command| {
+            command.args(["--controllers=kustomization,git-repository", "--log-level=trace"]).args(flags);
+            command.env("VAULT_CACERT", &self.authority).envs(environment.to_vec())
+        });
+    }
 }
 
 #[tokio::test]
 async fn vault_is_asked_once_for_each_file_and_tokens_go_only_where_they_belong() {
     let (mut rig, mut tools) = (Rig::start().await, Tools::new());
-    let listen = free_address().unwrap().to_string();
-    let flags = [
-        "server",
-        "-dev",
-        "-dev-no-store-token",
-        "-dev-root-token-id",
-        ROOT_TOKEN,
-        "-dev-listen-address",
-        &listen,
-    ];
-    let _server = Process::spawn(tools.command("vault", &flags), &tools.write("vault.log", "")).unwrap();
-    let address = format!("http://{listen}");
-    eventually("Vault to start", async || {
-        post(&address, "sys/mounts/sops", json!({"type": "transit"})).await
-    })
-    .await;
-    post(&address, "sops/keys/app", json!({})).await.unwrap();
-    tools.environment.push(("VAULT_TOKEN", ROOT_TOKEN.into()));
+    let vault = Vault::start(&tools).await;
+    let address = vault.address.clone();
+    vault.restart_controller(&mut rig, &[], &[]);
+    tools.environment.extend([("VAULT_TOKEN", ROOT_TOKEN.into()), ("VAULT_CACERT", vault.authority.clone())]);
     let key = format!("--hc-vault-transit={address}/v1/sops/keys/app");
     let file = tools.encrypted_secret("db", "canary-db", &[&key]);
 
     // This token ends after two uses, so a third request would fail the run.
-    let issued = post(&address, "auth/token/create", json!({"num_uses": 2})).await.unwrap();
-    let token = issued.json::<Value>().await.unwrap()["auth"]["client_token"].take();
+    let token = vault.post("auth/token/create", json!({"num_uses": 2})).await["auth"]["client_token"].take();
     rig.cluster
         .apply(secret("keys", json!({"sops.vault-token": format!("{}\n", token.as_str().unwrap())})))
         .await;
@@ -82,22 +106,31 @@ async fn vault_is_asked_once_for_each_file_and_tokens_go_only_where_they_belong(
     .await;
     let target = elsewhere.clone();
     let redirecting = serve(Router::new().fallback(async move || Redirect::temporary(&target))).await;
+    let age_keys = [tools.age_key(&[]), tools.age_key(&[])];
     rig.commit(&[
         ("redirected/db.yaml", Some(&file.replace(&address, &redirecting))),
         ("elsewhere/db.yaml", Some(&file.replace(&address, &elsewhere))),
         ("own/db.yaml", Some(&tools.encrypted_secret("own", "canary-own", &[&key]))),
+        ("login/kustomization.yaml", Some(GENERATING)),
+        ("login/a.env", Some(&tools.encrypt("a.env", "k=canary-generated\n", &[&key]))),
+        ("aged/a.yaml", Some(&tools.encrypted_secret("a", "canary-a", &["--age", &age_keys[0].recipient]))),
+        ("aged/b.yaml", Some(&tools.encrypted_secret("b", "canary-b", &["--age", &age_keys[1].recipient]))),
         ("login/db.yaml", Some(&tools.encrypted_secret("login", "canary-login", &[&key]))),
     ])
     .await;
     rig.create("redirected", decrypting_with("keys", json!({}))).await.failure("BuildFailed", "307").await;
     assert_never_said(&rig, "canary").await;
 
-    let (controllers, keyless) =
-        ("--controllers=kustomization,git-repository", json!({"decryption": {"provider": "sops"}}));
-    rig.controller.kill();
-    let environment = [("VAULT_TOKEN", ROOT_TOKEN), ("VAULT_ADDR", &address)];
-    rig.controller =
-        Controller::start_with(&rig.cluster, |command| command.arg(controllers).envs(environment));
+    let keyless = json!({"decryption": {"provider": "sops"}});
+    let key_file = tools.write("keys.txt", &age_keys[1].identity);
+    let environment = [
+        ("VAULT_TOKEN", ROOT_TOKEN),
+        ("VAULT_ADDR", &address),
+        ("SOPS_AGE_KEY", &age_keys[0].identity),
+        ("SOPS_AGE_KEY_FILE", key_file.to_str().unwrap()),
+    ];
+    vault.restart_controller(&mut rig, &[], &environment);
+    rig.create("aged", keyless.clone()).await.ready_at(&rig.publish().await).await;
     rig.create("own", keyless.clone()).await.ready_at(&rig.publish().await).await;
     assert_eq!(live_value(&rig, "own").await.unwrap(), "canary-own");
     rig.create("elsewhere", keyless.clone())
@@ -117,22 +150,26 @@ async fn vault_is_asked_once_for_each_file_and_tokens_go_only_where_they_belong(
         ("auth/cluster/config", json!({"jwks_url": jwks_url})),
         ("auth/cluster/role/default_decrypter", role),
     ] {
-        post(&address, path, body).await.unwrap();
+        vault.post(path, body).await;
     }
     let config = json!({"instances": [{"address": address, "loginPath": "auth/cluster/login"}]}).to_string();
     rig.cluster.apply(object("v1", "ConfigMap", "vaults", json!({"data": {"config.yaml": config}}))).await;
     rig.cluster.apply(object("v1", "ServiceAccount", "decrypter", json!({}))).await;
-    rig.controller.kill();
     let flags = [
-        controllers,
         "--runtime-namespace=default",
         "--sops-vault-configmap=vaults",
         "--default-decryption-service-account=decrypter",
         "--feature-gates=ObjectLevelWorkloadIdentity=true",
     ];
-    rig.controller = Controller::start(&rig.cluster, &flags);
+    vault.restart_controller(
+        &mut rig,
+        &flags,
+        &[("SOPS_HC_VAULT_ALLOWLIST", &format!("{address},{elsewhere}"))],
+    );
     rig.create("login", keyless).await.ready_at(&rig.publish().await).await;
     assert_eq!(live_value(&rig, "login").await.unwrap(), "canary-login");
+    assert_eq!(live_value(&rig, "generated").await.unwrap(), "canary-generated");
+    rig.app("redirected").failure("BuildFailed", "is not in the controller's SOPS_HC_VAULT_ALLOWLIST").await;
     rig.app("elsewhere").failure("BuildFailed", &format!("no loginPath for {elsewhere}")).await;
     assert_eq!(*reached.lock(), [""; 0]);
     assert_never_said(&rig, "canary").await;
