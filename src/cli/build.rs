@@ -3,10 +3,12 @@
 use std::error::Error;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, fs};
 
 use crate::kustomize::{self, HostTree, LoadRestrictor, Options, Resource};
 use crate::manifest::{EntryKind, FileTree};
+use crate::source::{BuildFetches, Limits, RemoteBases};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -23,6 +25,10 @@ pub struct Args {
     /// Write to this file, or one file per object if it is a directory
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
+
+    /// Fail instead of fetching a Git repository or a URL
+    #[arg(long)]
+    no_remote_bases: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
@@ -41,7 +47,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
         Restrictor::RootOnly => LoadRestrictor::RootOnly,
         Restrictor::None => LoadRestrictor::None,
     };
-    let options = Options { load_restrictor, ..Options::default() };
+    let fetches = BuildFetches::new(Arc::new(RemoteBases::new(Limits::default())), None, || {});
+    let remote = (!args.no_remote_bases).then(|| Arc::new(fetches) as _);
+    let options = Options { load_restrictor, remote, ..Options::default() };
     let dir = args.dir.to_str().ok_or("the directory's path is not UTF-8")?;
     let current = env::current_dir().map_err(|error| format!("the current directory: {error}"))?;
     let disk =

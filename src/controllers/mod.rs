@@ -124,8 +124,10 @@ pub async fn register(manager: &mut Manager, options: Options) {
             storage,
             ..ArtifactOptions::default()
         });
-        let controller =
-            Kustomizations::new(cluster, artifacts, Renderer::new(limits.of_builds()), options.kustomization);
+        let remote_bases =
+            (!options.kustomization.no_remote_bases).then(|| source::RemoteBases::new(limits.of_artifacts()));
+        let renderer = Renderer::new(limits.of_builds()).with_remote_bases(remote_bases);
+        let controller = Kustomizations::new(cluster, artifacts, renderer, options.kustomization);
         manager.register(Ok::<_, Infallible>(controller));
     }
 }

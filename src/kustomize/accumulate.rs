@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use super::config::{Config, ConfigFile};
 use super::decode::Mode;
-use super::error::{Locate, Result, invalid};
+use super::error::{Cause, Locate, Result, invalid};
 use super::generate::{self, Kind};
 use super::layer::Layer;
 use super::object::Object;
 use super::object_set::ObjectSet;
 use super::origin::Origin;
+use super::remote::{self, RemoteBase};
 use super::transform::{self, vars};
-use super::{crds, files, plugins};
+use super::{crds, plugins};
 use crate::manifest::EntryKind;
 
 #[derive(Default)]
@@ -87,16 +88,39 @@ fn choose_schema(layer: &Layer<'_>) -> Result<()> {
     layer.session.schemas.borrow_mut().choose(openapi.get("version").map(String::as_str), custom)
 }
 
-fn add_resource(layer: &Layer<'_>, reference: &str, gathered: &mut Gathered) -> Result<()> {
-    let place = || files::describe(reference);
-    let (path, kind) = layer.session.files.locate(&layer.dir, reference).at(place)?;
-    if kind == EntryKind::File {
-        return layer
-            .objects_at(&path)
-            .and_then(|objects| gathered.add_loaded(layer, objects, reference))
-            .at(place);
+enum Found<'a> {
+    Objects(Vec<Object>),
+    Base(Layer<'a>),
+}
+
+/// A URL may be a file or a repository, and only asking for the file tells which.
+fn find_resource<'a>(layer: &'a Layer<'a>, reference: &str) -> Result<Found<'a>> {
+    let remote_base = RemoteBase::parse(reference);
+    if !remote::is_http(reference) {
+        return match (layer.session.files.locate(&layer.dir, reference), remote_base) {
+            (Ok((path, EntryKind::File)), _) => layer.objects_at(&path).map(Found::Objects).at(|| reference),
+            (_, Some(base)) => layer.enter_remote(&base).map(Found::Base),
+            (located, None) => layer.enter(reference, located.at(|| reference)?.0).map(Found::Base),
+        };
     }
-    let base = layer.enter(reference, path)?;
+    match (layer.objects_in_file(reference), remote_base) {
+        (Err(as_file), Some(base)) if !matches!(as_file.cause(), Cause::Limit { .. }) => {
+            let is_named_like_file = [".yaml", ".yml", ".json"].iter().any(|end| base.dir.ends_with(end));
+            match layer.enter_remote(&base) {
+                Err(_) if is_named_like_file => Err(as_file).at(|| reference),
+                base => base.map(Found::Base),
+            }
+        }
+        (objects, _) => objects.map(Found::Objects).at(|| reference),
+    }
+}
+
+fn add_resource(layer: &Layer<'_>, reference: &str, gathered: &mut Gathered) -> Result<()> {
+    let place = || reference;
+    let base = match find_resource(layer, reference)? {
+        Found::Objects(objects) => return gathered.add_loaded(layer, objects, reference).at(place),
+        Found::Base(base) => base,
+    };
     if base.file.spec.is_component() {
         return Err(invalid("a Component belongs under `components`")).at(place);
     }
@@ -106,11 +130,14 @@ fn add_resource(layer: &Layer<'_>, reference: &str, gathered: &mut Gathered) -> 
 }
 
 fn add_component(layer: &Layer<'_>, reference: &str, gathered: &mut Gathered) -> Result<()> {
-    let place = || files::describe(reference);
-    let (path, EntryKind::Directory) = layer.session.files.locate(&layer.dir, reference).at(place)? else {
-        return Err(invalid("a component must be a directory")).at(place);
+    let place = || reference;
+    let component = match RemoteBase::parse(reference) {
+        Some(base) => layer.enter_remote(&base)?,
+        None => match layer.session.files.locate(&layer.dir, reference).at(place)? {
+            (path, EntryKind::Directory) => layer.enter(reference, path)?,
+            (_, EntryKind::File) => return Err(invalid("a component must be a directory")).at(place),
+        },
     };
-    let component = layer.enter(reference, path)?;
     if !component.file.spec.is_component() {
         return Err(invalid("what is listed under `components` needs `kind: Component`")).at(place);
     }

@@ -8,6 +8,7 @@ use crate::manifest::yaml::Node;
 
 /// With the deepest YAML on top, this fits a 2 MiB stack.
 const MOST_NESTED_KUSTOMIZATIONS: u64 = 256;
+const MOST_FETCHES: u64 = 1000;
 
 pub struct Budget {
     pub limits: Limits,
@@ -15,12 +16,13 @@ pub struct Budget {
     added: Cell<u64>,
     objects: Cell<u64>,
     kustomizations: Cell<u64>,
+    fetches: Cell<u64>,
 }
 
 impl Budget {
     pub fn new(limits: Limits) -> Self {
-        let (read, added, objects, kustomizations) = Default::default();
-        Self { limits, read, added, objects, kustomizations }
+        let (read, added, objects, kustomizations, fetches) = Default::default();
+        Self { limits, read, added, objects, kustomizations, fetches }
     }
 
     pub fn read(&self, bytes: usize) -> Result<()> {
@@ -46,6 +48,10 @@ impl Budget {
     pub fn visit_kustomization(&self, depth: usize) -> Result<()> {
         spend(&Cell::new(0), depth, MOST_NESTED_KUSTOMIZATIONS, "nested kustomizations")?;
         spend(&self.kustomizations, 1, self.limits.objects as u64, "kustomizations")
+    }
+
+    pub fn fetch(&self) -> Result<()> {
+        spend(&self.fetches, 1, MOST_FETCHES, "URLs and repositories fetched")
     }
 
     pub fn nest(&self, depth: usize) -> Result<()> {

@@ -12,7 +12,6 @@ pub struct Documents {
     pub objects: Vec<Document>,
     /// The size of the text.
     pub bytes: usize,
-    pub has_schema_comment: bool,
 }
 
 impl Documents {
@@ -30,7 +29,7 @@ impl Documents {
                 None => objects.push(document),
             }
         }
-        Ok(Self { objects, bytes: text.len(), has_schema_comment: has_schema_comment(text) })
+        Ok(Self { objects, bytes: text.len() })
     }
 }
 
@@ -88,20 +87,4 @@ fn drop_lossy_styles(node: &mut Node) {
         _ => edit::set_flow(node, false),
     }
     node.children_mut().for_each(drop_lossy_styles);
-}
-
-/// kustomize takes a comment that holds an OpenAPI schema as the schema of the field beside it.
-fn has_schema_comment(text: &[u8]) -> bool {
-    let holds = |line: &[u8], word: &str| memchr::memmem::find(line, word.as_bytes()).is_some();
-    let mut rest = text;
-    while let Some(at) = memchr::memchr(b'#', rest) {
-        let (comment, tail) = rest[at + 1..].split_at(memchr::memchr(b'\n', &rest[at + 1..]).unwrap_or(0));
-        if comment.trim_ascii_start().starts_with(b"{")
-            && (holds(comment, "x-kubernetes-patch-") || holds(comment, "#/definitions/io.k8s.api"))
-        {
-            return true;
-        }
-        rest = tail;
-    }
-    false
 }

@@ -87,6 +87,15 @@ pub fn in_place_of(old: &Node, mut value: Node) -> Node {
     value
 }
 
+/// kustomize makes a null into a map or list in place, so that keeps the null's text. A replacement
+/// copies that text when its target is a scalar.
+pub fn with_text_of(old: &Node, mut new: Node) -> Node {
+    if !matches!(new, Node::Scalar(_)) {
+        new.set_text(old.text());
+    }
+    new
+}
+
 pub fn set_scalar(node: &mut Node, value: Node) -> Result<()> {
     if !matches!(node, Node::Scalar(_)) {
         return Err(expected("a scalar", node));

@@ -25,6 +25,9 @@ pub enum Cause {
     Invalid(String),
     #[error("unsupported: {0}")]
     Unsupported(String),
+    /// It may work later.
+    #[error("cannot fetch it: {0}")]
+    Fetch(String),
     #[error("the build exceeds the limit of {limit} {what}")]
     Limit { limit: u64, what: &'static str },
 }
@@ -62,6 +65,15 @@ pub fn unsupported(feature: impl Into<String>) -> Error {
     Cause::Unsupported(feature.into()).into()
 }
 
+/// If `text` ends in a URL, that loses its user, password and query.
+pub fn without_credentials(text: &str) -> String {
+    let Some((start, rest)) = text.split_once("://") else { return text.into() };
+    let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
+    // With `@` after `?`, there is no telling a password from a query.
+    let address = if query.contains('@') { "..." } else { address.rsplit('@').next().unwrap_or_default() };
+    format!("{start}://{address}")
+}
+
 pub trait Locate<T> {
     /// Says where a failure happened, in front of what is already said.
     fn at<P: fmt::Display>(self, place: impl FnOnce() -> P) -> Result<T>;
@@ -71,7 +83,7 @@ impl<T, E: Into<Error>> Locate<T> for Result<T, E> {
     fn at<P: fmt::Display>(self, place: impl FnOnce() -> P) -> Result<T> {
         self.map_err(|error| {
             let mut error: Error = error.into();
-            error.0.places.push(place().to_string());
+            error.0.places.push(without_credentials(&place().to_string()));
             error
         })
     }

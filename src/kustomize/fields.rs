@@ -4,7 +4,7 @@ use super::edit;
 use super::error::{Locate, Result, invalid};
 use super::id::Gvk;
 use super::{path, spec};
-use crate::manifest::yaml::{Node, Text};
+use crate::manifest::yaml::{Node, Scalar, Tag, Text};
 
 /// Keeps the recursion of [`Field::visit`] shallow.
 const MOST_STEPS: usize = 128;
@@ -97,12 +97,12 @@ fn walk(
     let child = match map.position(key) {
         Some(index) => &mut map.entries_mut()[index].1,
         None if list_key.is_some() || create == Create::Nothing => return Ok(()),
-        None => map.get_or_insert_with(key, Node::null),
+        None => map.get_or_insert_with(key, || Node::Scalar(Scalar::new("", Tag::Null))),
     };
     if child.is_null()
         && let Some(blank) = blank()
     {
-        *child = blank;
+        *child = edit::with_text_of(child, blank);
     }
     walk(child, rest, create, visit)
 }

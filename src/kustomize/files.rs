@@ -1,7 +1,15 @@
-//! Paths, and the tree they lead into.
+//! Paths, and the trees they lead into.
 
-use super::error::{Result, invalid, unsupported};
-use crate::manifest::{EntryKind, FileTree};
+use std::cell::RefCell;
+use std::io;
+use std::sync::Arc;
+
+use super::error::{Result, invalid};
+use super::remote::Checkout;
+use crate::manifest::{ContentHash, EntryKind, FileTree};
+
+/// A path in a checkout starts with this and the checkout's number. No file's name can hold it.
+const CHECKOUT: char = '\0';
 
 /// A tree whose root is `/`, in which paths may be absolute and may pass through symbolic links.
 pub trait HostTree: FileTree {
@@ -13,7 +21,9 @@ pub trait HostTree: FileTree {
 }
 
 pub struct Files<'a> {
-    pub tree: &'a dyn FileTree,
+    tree: &'a dyn FileTree,
+    /// Each with its name for messages.
+    checkouts: RefCell<Vec<(String, Arc<dyn Checkout>)>>,
     host: Option<&'a dyn HostTree>,
     /// The current directory at first, and then the one being built.
     pub top: String,
@@ -21,11 +31,56 @@ pub struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub fn new(tree: &'a dyn FileTree, host: Option<&'a dyn HostTree>) -> Self {
-        Self { tree, host, top: host.map_or("", HostTree::current_dir).into() }
+        Self { tree, checkouts: RefCell::default(), host, top: host.map_or("", HostTree::current_dir).into() }
     }
 
-    /// The tree's path for what a kustomization in `dir` calls `reference`.
+    /// Returns the path of its root.
+    pub fn add_checkout(&self, shown: String, checkout: Arc<dyn Checkout>) -> String {
+        let mut checkouts = self.checkouts.borrow_mut();
+        checkouts.push((shown, checkout));
+        format!("{CHECKOUT}{}", checkouts.len() - 1)
+    }
+
+    fn ask<T>(&self, path: &str, question: impl FnOnce(&dyn FileTree, &str) -> T) -> T {
+        match split_checkout(path) {
+            Some((number, path)) => question(&*self.checkouts.borrow()[number].1, path),
+            None => question(self.tree, path),
+        }
+    }
+
+    pub fn kind(&self, path: &str) -> Option<EntryKind> {
+        self.ask(path, |tree, path| tree.kind(path))
+    }
+
+    pub fn read(&self, path: &str) -> Result<Vec<u8>> {
+        self.ask(path, |tree, path| tree.read(path)).map_err(unreadable)
+    }
+
+    pub fn content_hash(&self, path: &str) -> Result<ContentHash> {
+        self.ask(path, |tree, path| tree.content_hash(path)).map_err(unreadable)
+    }
+
+    /// The path of what a kustomization in `dir` calls `reference`.
     pub fn locate(&self, dir: &str, reference: &str) -> Result<(String, EntryKind)> {
+        let path = match split_checkout(dir) {
+            _ if reference.contains(CHECKOUT) => None,
+            Some((number, dir)) => Some(self.locate_in_checkout(number, dir, reference)?),
+            None => self.locate_in_tree(dir, reference)?,
+        };
+        let found = path.and_then(|path| self.kind(&path).map(|kind| (path, kind)));
+        found.ok_or_else(|| unreadable(io::ErrorKind::NotFound.into()))
+    }
+
+    fn locate_in_checkout(&self, number: usize, dir: &str, reference: &str) -> Result<String> {
+        let path = join(dir, reference);
+        if reference.starts_with('/') || is_within(&path, "..") {
+            return Err(invalid("the path leads outside the repository"));
+        }
+        let real = self.checkouts.borrow()[number].1.real_path(&path).map_err(unreadable)?;
+        Ok(join(&format!("{CHECKOUT}{number}"), &real))
+    }
+
+    fn locate_in_tree(&self, dir: &str, reference: &str) -> Result<Option<String>> {
         let path = match (reference.strip_prefix('/'), self.host) {
             (None, _) => join(dir, reference),
             (Some(absolute), Some(_)) => join("", absolute),
@@ -34,19 +89,17 @@ impl<'a> Files<'a> {
         if is_within(&path, "..") {
             return Err(invalid("the path leads outside the source"));
         }
-        let real = match self.host {
+        Ok(match self.host {
             Some(host) => host.real_path(&path),
             None => Some(path),
-        };
-        match real.and_then(|path| Some((self.tree.kind(&path)?, path))) {
-            Some((kind, path)) => Ok((path, kind)),
-            None if is_remote(reference) => Err(unsupported("remote bases and URLs")),
-            None => Err(invalid("no such file or directory")),
-        }
+        })
     }
 
     /// How messages name a path of the tree.
     pub fn show(&self, path: &str) -> String {
+        if let Some((number, path)) = split_checkout(path) {
+            return format!("{}//{path}", self.checkouts.borrow()[number].0);
+        }
         match self.host {
             None if path.is_empty() => ".".into(),
             None => path.into(),
@@ -55,6 +108,23 @@ impl<'a> Files<'a> {
                 None => format!("/{path}"),
             },
         }
+    }
+}
+
+pub fn is_in_checkout(path: &str) -> bool {
+    path.starts_with(CHECKOUT)
+}
+
+fn split_checkout(path: &str) -> Option<(usize, &str)> {
+    let path = path.strip_prefix(CHECKOUT)?;
+    let (number, rest) = path.split_once('/').unwrap_or((path, ""));
+    Some((number.parse().ok()?, rest))
+}
+
+fn unreadable(error: io::Error) -> super::Error {
+    match error.kind() {
+        io::ErrorKind::NotFound => invalid("no such file or directory"),
+        _ => invalid(error.to_string()),
     }
 }
 
@@ -73,23 +143,4 @@ pub fn join(dir: &str, path: &str) -> String {
 
 pub fn is_within(path: &str, dir: &str) -> bool {
     dir.is_empty() || path.strip_prefix(dir).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-fn is_remote(reference: &str) -> bool {
-    let start = reference.split('/').next().unwrap_or_default().to_ascii_lowercase();
-    reference.contains("://")
-        || start.starts_with("git::")
-        || (reference.contains('/') && (start.contains('@') || start.split(':').next() == Some("github.com")))
-}
-
-/// For messages: a URL loses its user, password and query, and inline YAML is not repeated.
-pub fn describe(reference: &str) -> String {
-    match reference.split_once("://") {
-        _ if reference.contains('\n') => "inline YAML".into(),
-        Some((scheme, rest)) => {
-            let rest = rest.split('?').next().unwrap_or_default();
-            format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or_default())
-        }
-        None => reference.into(),
-    }
 }

@@ -9,6 +9,7 @@ use super::layer::{Layer, Session};
 use super::object::{Object, is_build_annotation};
 use super::object_set::ObjectSet;
 use super::origin::{self, ORIGIN, TRANSFORMATIONS};
+use super::schema::Schemas;
 use super::spec::{KindOrder, Pairs};
 use super::transform::{metadata, references, vars};
 use super::{Options, Order, Resource, documents, edit, generate};
@@ -16,8 +17,7 @@ use crate::manifest::EntryKind;
 use crate::manifest::yaml::Node;
 
 pub fn build(mut files: Files<'_>, dir: &str, options: &Options) -> Result<Vec<Resource>> {
-    let (top, EntryKind::Directory) = files.locate(&files.top, dir).at(|| super::files::describe(dir))?
-    else {
+    let (top, EntryKind::Directory) = files.locate(&files.top, dir).at(|| dir)? else {
         return Err(invalid("expected a directory, found a file")).at(|| dir);
     };
     files.top = top;
@@ -25,6 +25,12 @@ pub fn build(mut files: Files<'_>, dir: &str, options: &Options) -> Result<Vec<R
     let layer = Layer::top(&session)?;
     let mut gathered = Gathered::default();
     accumulate::run(&layer, &mut gathered)?;
+    if origin::has_escaped(&layer, &gathered.objects) {
+        session.shows_transformers.set(true);
+        session.schemas.replace(Schemas::new(options.openapi_extends_builtin));
+        gathered = Gathered::default();
+        accumulate::run(&layer, &mut gathered)?;
+    }
     finish(&layer, gathered).at(|| &layer.file.shown)
 }
 

@@ -110,7 +110,7 @@ fn read_sources(layer: &Layer<'_>, spec: &Generator) -> Result<BTreeMap<String, 
             String::from_utf8(layer.read(path)?).map_err(|_| invalid("the file is not UTF-8")).at(|| path)?;
         for (index, line) in text.strip_prefix('\u{feff}').unwrap_or(&text).split('\n').enumerate() {
             if line.len() >= LONGEST_ENV_LINE {
-                return Err(invalid(format!("{path}: line {} is longer than 64 KiB", index + 1)));
+                return Err(invalid(format!("line {} is longer than 64 KiB", index + 1))).at(|| path);
             }
             let line = line.strip_suffix('\r').unwrap_or(line).trim_start();
             let (key, value) = line.split_once('=').unwrap_or((line, ""));
@@ -129,7 +129,7 @@ fn read_sources(layer: &Layer<'_>, spec: &Generator) -> Result<BTreeMap<String, 
         let (key, path) =
             source.split_once('=').unwrap_or((source.rsplit('/').next().unwrap_or_default(), source));
         if source.starts_with('=') || path.is_empty() || path.contains('=') {
-            return Err(invalid(format!("`{source}` is not a path or key=path")));
+            return Err(invalid("this is not a path or key=path")).at(|| source);
         }
         add(key, layer.read(path)?)?;
     }

@@ -1,6 +1,6 @@
 //! One kustomization within a build, and what it may read.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,9 +11,12 @@ use serde_json::Value;
 use super::budget::Budget;
 use super::decode::{Mode, decode};
 use super::documents::Documents;
-use super::error::{Locate, Result, invalid};
+use super::error::{Locate, Result, invalid, without_credentials};
+use super::fetched::Fetched;
 use super::files::{self, Files};
 use super::object::{Object, Source};
+use super::origin::Route;
+use super::remote::{self, RemoteBase};
 use super::schema::Schemas;
 use super::spec::Kustomization;
 use super::{KUSTOMIZATION_FILE_NAMES, LoadRestrictor, Options};
@@ -25,6 +28,9 @@ pub struct Session<'a> {
     pub files: Files<'a>,
     pub options: &'a Options,
     pub budget: Budget,
+    pub fetched: Fetched,
+    /// Whether lists of transformers reach the output although `buildMetadata` does not ask for them.
+    pub shows_transformers: Cell<bool>,
     pub schemas: RefCell<Schemas>,
     documents: RefCell<HashMap<String, Arc<Documents>>>,
     kustomizations: RefCell<HashMap<String, Rc<KustomizationFile>>>,
@@ -41,12 +47,21 @@ pub struct KustomizationFile {
 impl<'a> Session<'a> {
     pub fn new(files: Files<'a>, options: &'a Options) -> Self {
         let schemas = RefCell::new(Schemas::new(options.openapi_extends_builtin));
-        let (documents, kustomizations) = Default::default();
-        Self { files, options, budget: Budget::new(options.limits), schemas, documents, kustomizations }
+        let (fetched, shows_transformers, documents, kustomizations) = Default::default();
+        Self {
+            files,
+            options,
+            budget: Budget::new(options.limits),
+            fetched,
+            shows_transformers,
+            schemas,
+            documents,
+            kustomizations,
+        }
     }
 
     fn read(&self, path: &str) -> Result<Vec<u8>> {
-        let bytes = self.files.tree.read(path).map_err(|error| invalid(error.to_string()))?;
+        let bytes = self.files.read(path)?;
         self.budget.read(bytes.len())?;
         Ok(bytes)
     }
@@ -56,7 +71,7 @@ impl<'a> Session<'a> {
         let mut known = self.documents.borrow().get(path).cloned();
         let mut shared = None;
         if let (None, Some(cache)) = (&known, &self.options.cache) {
-            let hash = self.files.tree.content_hash(path).map_err(|error| invalid(error.to_string()))?;
+            let hash = self.files.content_hash(path)?;
             known = cache.get(&(hash, limits));
             shared = Some((cache, hash));
         }
@@ -91,7 +106,7 @@ impl<'a> Session<'a> {
             return Ok(file.clone());
         }
         let given = self.options.root_kustomization.as_ref().filter(|_| dir == self.files.top);
-        let exists = |name: &&str| self.files.tree.kind(&files::join(dir, name)) == Some(EntryKind::File);
+        let exists = |name: &&str| self.files.kind(&files::join(dir, name)) == Some(EntryKind::File);
         let names: Vec<_> = KUSTOMIZATION_FILE_NAMES.into_iter().filter(exists).collect();
         let name = match names[..] {
             [name] => name,
@@ -119,12 +134,13 @@ impl<'a> Session<'a> {
     }
 
     fn check_restrictor(&self, dir: &str, path: &str) -> Result<()> {
-        if self.options.load_restrictor == LoadRestrictor::RootOnly && !files::is_within(path, dir) {
-            return Err(invalid(
-                "the file is outside the kustomization's directory; `--load-restrictor LoadRestrictionsNone` allows that",
-            ));
-        }
-        Ok(())
+        let remedy = match self.options.load_restrictor {
+            _ if files::is_within(path, dir) => return Ok(()),
+            _ if files::is_in_checkout(dir) => "no remote base may do that",
+            LoadRestrictor::RootOnly => "`--load-restrictor LoadRestrictionsNone` allows that",
+            LoadRestrictor::None => return Ok(()),
+        };
+        Err(invalid(format!("the file is outside the kustomization's directory; {remedy}")))
     }
 }
 
@@ -132,19 +148,29 @@ pub struct Layer<'a> {
     pub session: &'a Session<'a>,
     pub dir: String,
     pub file: Rc<KustomizationFile>,
-    /// The way here from the top, as the kustomizations spell it.
-    pub route: String,
+    pub route: Route,
     /// The top kustomization, whose `buildMetadata` is the only one that counts.
     pub top: Rc<KustomizationFile>,
     parent: Option<&'a Layer<'a>>,
     depth: usize,
+    /// Whether its parent named it by URL.
+    is_remote_base: bool,
 }
 
 impl<'a> Layer<'a> {
     pub fn top(session: &'a Session<'a>) -> Result<Self> {
         let dir = session.files.top.clone();
         let file = session.kustomization(&dir)?;
-        Ok(Self { session, dir, top: file.clone(), file, route: String::new(), parent: None, depth: 1 })
+        Ok(Self {
+            session,
+            dir,
+            top: file.clone(),
+            file,
+            route: Route::default(),
+            parent: None,
+            depth: 1,
+            is_remote_base: false,
+        })
     }
 
     /// The kustomization in `dir`, which this one calls `reference`.
@@ -152,15 +178,40 @@ impl<'a> Layer<'a> {
         if reference.starts_with('/') {
             return Err(invalid("a directory must be given by a relative path")).at(|| reference);
         }
-        let mut chain = std::iter::successors(Some(self), |layer| layer.parent);
-        if let Some(layer) = chain.find(|layer| files::is_within(&layer.dir, &dir)) {
-            return Err(invalid(format!("this is a cycle: the directory contains {}", layer.file.shown)))
-                .at(|| reference);
-        }
+        // To kustomize each remote base is a clone of its own, which contains none of its referrers.
+        let mut chain =
+            std::iter::successors(Some(self), |layer| layer.parent.filter(|_| !layer.is_remote_base));
+        refuse_cycle(chain.find(|layer| files::is_within(&layer.dir, &dir))).at(|| reference)?;
+        self.child(reference, dir, false)
+    }
+
+    pub fn enter_remote(&'a self, base: &RemoteBase) -> Result<Self> {
+        let locate = || {
+            let (dir, EntryKind::Directory) =
+                self.session.files.locate(&self.session.check_out(base)?, &base.dir)?
+            else {
+                return Err(invalid("expected a directory, found a file"));
+            };
+            let mut chain = std::iter::successors(Some(self), |layer| layer.parent);
+            refuse_cycle(chain.find(|layer| layer.dir == dir)).map(|()| dir)
+        };
+        self.child(&base.spelling, locate().at(|| &base.spelling)?, true)
+    }
+
+    fn child(&'a self, reference: &str, dir: String, is_remote_base: bool) -> Result<Self> {
         let (session, depth) = (self.session, self.depth + 1);
         session.budget.visit_kustomization(depth)?;
-        let (file, route) = (session.kustomization(&dir)?, files::join(&self.route, reference));
-        Ok(Self { session, dir, file, route, top: self.top.clone(), parent: Some(self), depth })
+        let (file, route) = (session.kustomization(&dir)?, self.route.join(reference));
+        Ok(Self {
+            session,
+            dir,
+            file,
+            route,
+            top: self.top.clone(),
+            parent: Some(self),
+            depth,
+            is_remote_base,
+        })
     }
 
     pub fn budget(&self) -> &Budget {
@@ -168,8 +219,11 @@ impl<'a> Layer<'a> {
     }
 
     pub fn read(&self, reference: &str) -> Result<Vec<u8>> {
+        if remote::is_http(reference) {
+            return self.session.download(reference).at(|| reference);
+        }
         let path = self.session.locate_file(&self.dir, reference);
-        path.and_then(|path| self.session.read(&path)).at(|| files::describe(reference))
+        path.and_then(|path| self.session.read(&path)).at(|| reference)
     }
 
     pub fn read_value(&self, reference: &str) -> Result<Value> {
@@ -181,6 +235,11 @@ impl<'a> Layer<'a> {
     }
 
     pub fn objects_in_file(&self, reference: &str) -> Result<Vec<Object>> {
+        if remote::is_http(reference) {
+            let documents =
+                Documents::parse(&self.session.download(reference)?, self.session.options.limits.yaml)?;
+            return self.objects_of(&documents, Some(&without_credentials(reference)));
+        }
         self.objects_at(&self.session.locate_file(&self.dir, reference)?)
     }
 
@@ -206,8 +265,7 @@ impl<'a> Layer<'a> {
         let file = yaml::Text::from(path.unwrap_or(&self.file.shown));
         let object = |document: &yaml::Document| {
             let line = path.map_or(0, |_| document.line);
-            let source =
-                Source { file: file.clone(), line, has_schema_comment: documents.has_schema_comment };
+            let source = Source { file: file.clone(), line };
             self.session.schemas.borrow_mut().new_object(document.root.clone(), source)
         };
         documents.objects.iter().map(object).collect()
@@ -215,7 +273,13 @@ impl<'a> Layer<'a> {
 
     pub fn generated_object(&self, node: Node) -> Result<Object> {
         self.budget().load_objects(1)?;
-        let source = Source { file: self.file.shown.as_str().into(), ..Source::default() };
+        let source = Source { file: self.file.shown.as_str().into(), line: 0 };
         self.session.schemas.borrow_mut().new_object(node, source)
     }
+}
+
+fn refuse_cycle(revisited: Option<&Layer<'_>>) -> Result<()> {
+    revisited.map_or(Ok(()), |layer| {
+        Err(invalid(format!("this is a cycle: the directory contains {}", layer.file.shown)))
+    })
 }

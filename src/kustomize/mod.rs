@@ -1,6 +1,7 @@
 //! `kustomize build`: files in, objects out, byte for byte as kustomize 5.8.1.
 //!
-//! The engine touches only the [`FileTree`] it is handed: no disk, network, clock or runtime.
+//! The engine touches only the [`FileTree`] and the [`RemoteLoader`] that it is handed: no disk,
+//! network, clock or runtime.
 
 mod accumulate;
 mod budget;
@@ -11,6 +12,7 @@ mod decode;
 mod documents;
 mod edit;
 mod error;
+mod fetched;
 mod fields;
 mod files;
 mod finish;
@@ -19,12 +21,14 @@ mod go_json;
 mod id;
 mod label_selector;
 mod layer;
+mod nearest;
 mod object;
 mod object_set;
 mod origin;
 mod path;
 mod pattern;
 mod plugins;
+mod remote;
 mod schema;
 mod selector;
 mod spec;
@@ -44,6 +48,7 @@ pub use files::HostTree;
 pub use go_json::compact as go_json;
 pub use label_selector::LabelSelector;
 pub use pattern::compile as go_regex;
+pub use remote::{Checkout, DEFAULT_TIMEOUT, RemoteBase, RemoteLoader};
 
 use crate::manifest::{FileTree, yaml};
 
@@ -64,6 +69,8 @@ pub struct Options {
     pub limits: Limits,
     /// Shares parsed files between builds.
     pub cache: Option<Arc<ParseCache>>,
+    /// Without one, remote bases and URLs are errors.
+    pub remote: Option<Arc<dyn RemoteLoader>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

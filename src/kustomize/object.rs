@@ -2,7 +2,7 @@
 //!
 //! Its history lives in annotations, as in kustomize, because patches can see and erase it there.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -55,7 +55,6 @@ pub struct Source {
     pub file: Text,
     /// 0 when the object was not read from `file` itself.
     pub line: usize,
-    pub has_schema_comment: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -69,14 +68,17 @@ pub struct Object {
     pub vars: Vec<Text>,
     /// The kinds that the build's own schema declares cluster-scoped.
     pub custom_cluster_kinds: Option<Arc<HashSet<Gvk>>>,
+    /// By field path, the labels that were added to a null. kustomize keeps them inside it, and they
+    /// show if a later step makes it a map.
+    pub hidden_pairs: Vec<(Text, Node)>,
     /// The value of each link, by its number less one.
     links: Vec<Scalar>,
 }
 
 impl Object {
     pub fn new(node: Node, source: Source, custom_cluster_kinds: Option<Arc<HashSet<Gvk>>>) -> Result<Self> {
-        let (id, previous, vars, links) = Default::default();
-        let mut object = Self { node, id, previous, source, vars, custom_cluster_kinds, links };
+        let (id, previous, vars, hidden_pairs, links) = Default::default();
+        let mut object = Self { node, id, previous, source, vars, custom_cluster_kinds, hidden_pairs, links };
         object.edit(|_| Ok(()))?;
         Ok(object)
     }
@@ -124,12 +126,17 @@ impl Object {
         let mut previous = std::mem::take(&mut self.previous);
         previous.clear();
         if let Some(names) = self.annotation(PREVIOUS_NAMES) {
-            let list = |key| self.annotation(key).unwrap_or_default().split(',');
-            let (mut namespaces, mut kinds) = (list(PREVIOUS_NAMESPACES), list(PREVIOUS_KINDS));
-            for name in names.split(',') {
-                let (Some(namespace), Some(kind)) = (namespaces.next(), kinds.next()) else {
-                    return Err(invalid("an object whose name has a comma cannot be renamed or moved"));
-                };
+            let list = |key: &str| self.annotation(key).unwrap_or_default().split(',');
+            let (namespaces, kinds) = (list(PREVIOUS_NAMESPACES), list(PREVIOUS_KINDS));
+            if [PREVIOUS_NAMESPACES, PREVIOUS_KINDS]
+                .iter()
+                .any(|key| list(key).count() != names.split(',').count())
+            {
+                return Err(invalid(
+                    "an object whose name or namespace has a comma cannot be renamed or moved",
+                ));
+            }
+            for ((name, namespace), kind) in names.split(',').zip(namespaces).zip(kinds) {
                 let gvk = Gvk { kind: kind.into(), ..self.id.gvk.clone() };
                 previous.push(Id {
                     gvk,
@@ -157,11 +164,14 @@ impl Object {
 
     /// `labels` or `annotations`, with each value as it was written: null is the text `null`.
     pub fn string_map(&self, field: &str) -> StringMap {
-        let text = |value: &Node| {
-            if let Node::Scalar(scalar) = value { scalar.text.clone() } else { Text::default() }
+        let text = |value: &Node| match value {
+            Node::Scalar(scalar) => scalar.text.clone(),
+            _ => value.text().into(),
         };
-        let entries = self.metadata(field).map_or(&[][..], Node::entries);
-        entries.iter().map(|(key, value)| (key.text.clone(), text(value))).collect()
+        let Some(node) = self.metadata(field) else { return StringMap::new() };
+        // kustomize takes a list's items as keys and values in turn.
+        let paired = node.items().chunks_exact(2).map(|pair| (text(&pair[0]), text(&pair[1])));
+        node.entries().iter().map(|(key, value)| (key.text.clone(), text(value))).chain(paired).collect()
     }
 
     fn metadata_mut(&mut self) -> Result<&mut Node> {
@@ -175,7 +185,11 @@ impl Object {
     pub fn set_string_map(&mut self, field: &str, pairs: &StringMap) -> Result<()> {
         match self.metadata(field) {
             None if pairs.is_empty() => return Ok(()),
-            Some(list) if !list.items().is_empty() => return Err(edit::expected("a map", list)).at(|| field),
+            Some(list)
+                if list.items().len() % 2 == 1 || list.items().iter().any(|item| item.text().is_empty()) =>
+            {
+                return Err(edit::expected("a map", list)).at(|| field);
+            }
             _ => {}
         }
         let Some(metadata) = edit::map_mut(self.metadata_mut()?).at(|| "metadata")? else { return Ok(()) };
@@ -247,20 +261,24 @@ impl Object {
 
     /// Spreads each edit of a linked scalar to the others of its link.
     pub fn follow_links(&mut self) {
+        self.follow_links_after(None);
+    }
+
+    /// A `patch` may set a link several times, also to the value that it had. The last key by name wins.
+    pub fn follow_links_after(&mut self, patch: Option<&Node>) {
         if self.links.is_empty() {
             return;
         }
         let mut changed = Vec::new();
-        find_changed_links(&self.node, &self.links, &mut changed);
+        find_changed_links(&self.node, patch, &self.links, &mut Vec::new(), &mut changed);
         if changed.is_empty() {
             return;
         }
-        for scalar in changed {
-            let index = scalar.link as usize - 1;
-            self.links[index] = scalar;
-        }
+        changed.sort_by(|a, b| a.0.cmp(&b.0));
+        let changed: HashMap<_, _> = changed.into_iter().map(|(_, scalar)| (scalar.link, scalar)).collect();
+        changed.values().for_each(|scalar| self.links[scalar.link as usize - 1] = scalar.clone());
         for_each_scalar(&mut self.node, &mut |scalar| {
-            if let Some(value) = linked(&self.links, scalar) {
+            if let Some(value) = changed.get(&scalar.link) {
                 *scalar = value.clone();
             }
         });
@@ -271,16 +289,26 @@ fn linked<'a>(links: &'a [Scalar], scalar: &Scalar) -> Option<&'a Scalar> {
     links.get((scalar.link as usize).checked_sub(1)?)
 }
 
-fn find_changed_links(node: &Node, links: &[Scalar], changed: &mut Vec<Scalar>) {
-    match node {
-        Node::Scalar(scalar) => {
-            if linked(links, scalar)
-                .is_some_and(|known| (&known.text, known.tag) != (&scalar.text, scalar.tag))
-            {
-                changed.push(scalar.clone());
-            }
-        }
-        _ => node.children().for_each(|child| find_changed_links(child, links, changed)),
+/// Each comes with the keys that lead to it.
+fn find_changed_links<'a>(
+    node: &'a Node,
+    patch: Option<&Node>,
+    links: &[Scalar],
+    keys: &mut Vec<&'a str>,
+    changed: &mut Vec<(Vec<&'a str>, Scalar)>,
+) {
+    if let Node::Scalar(scalar) = node
+        && let Some(known) = linked(links, scalar)
+        && (patch.is_some_and(|patch| keys.iter().try_fold(patch, |map, key| map.get(key)).is_some())
+            || (&known.text, known.tag) != (&scalar.text, scalar.tag))
+    {
+        changed.push((keys.clone(), scalar.clone()));
+    }
+    node.items().iter().for_each(|item| find_changed_links(item, None, links, keys, changed));
+    for (key, child) in node.entries() {
+        keys.push(&key.text);
+        find_changed_links(child, patch, links, keys, changed);
+        keys.pop();
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::Value;
 
 use super::edit::field_text;
-use super::error::{Result, invalid, unsupported};
+use super::error::{Result, invalid};
 use super::id::Gvk;
 use super::object::{Object, Source};
 use super::tables;
@@ -14,14 +14,6 @@ use crate::manifest::yaml::{Node, Text};
 
 const BUILTIN_VERSION: &str = "v1.21.2";
 const GVK_KEY: &str = "x-kubernetes-group-version-kind";
-
-/// Built-in definitions that a custom schema may refer to, and where each is within a `v1` PodTemplate.
-const BUILTIN_DEFINITIONS: [(&str, &[&str]); 4] = [
-    ("io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta", &["metadata"]),
-    ("io.k8s.api.core.v1.PodTemplateSpec", &["template"]),
-    ("io.k8s.api.core.v1.PodSpec", &["template", "spec"]),
-    ("io.k8s.api.core.v1.Container", &["template", "spec", "containers"]),
-];
 
 /// A built-in type, cut down to the paths that lead to merged lists. A list and its items share one.
 #[derive(Default)]
@@ -140,12 +132,21 @@ impl Schemas {
         Ok(())
     }
 
+    fn has_builtin(&self) -> bool {
+        self.definitions.is_none() || self.keeps_builtin
+    }
+
+    /// The schema that a comment gives a map or list, which hides any other.
+    pub fn of_comment<'a>(&'a self, node: &'a Node) -> Result<Option<Schema<'a>>> {
+        let Some(comment) = node.json_comment() else { return Ok(None) };
+        Ok(self.follow(&comment.value)?.or(Some(Schema::Custom(&comment.value))))
+    }
+
     /// The schema of a map that names its own kind.
     pub fn of_object(&self, node: &Node) -> Option<Schema<'_>> {
         let kind = Some(field_text(node, "kind")).filter(|kind| !kind.is_empty())?;
         let gvk = Gvk::from_api_version(field_text(node, "apiVersion"), kind);
-        let has_builtin =
-            self.definitions.is_none() || self.keeps_builtin || gvk.group == "kustomize.config.k8s.io";
+        let has_builtin = self.has_builtin() || gvk.group == "kustomize.config.k8s.io";
         let builtin = BUILTIN.get(&gvk).filter(|_| has_builtin).map(Schema::Builtin);
         let custom =
             || Some(Schema::Custom(&self.definitions.as_ref()?[self.definition_by_kind.get(&gvk)?.as_str()]));
@@ -178,8 +179,8 @@ impl Schemas {
             let pointer = reference.strip_prefix("#/definitions").unwrap_or(reference);
             match self.definitions.as_ref().and_then(|definitions| definitions.pointer(pointer)) {
                 Some(target) => schema = target,
-                None if self.keeps_builtin && pointer.starts_with("/io.k8s.") => {
-                    return builtin_definition(&pointer[1..]);
+                None if self.has_builtin() => {
+                    return Ok(pointer.strip_prefix('/').and_then(builtin_definition));
                 }
                 None => return Ok(None),
             }
@@ -188,12 +189,15 @@ impl Schemas {
     }
 }
 
-fn builtin_definition(name: &str) -> Result<Option<Schema<'static>>> {
-    let Some((_, path)) = BUILTIN_DEFINITIONS.iter().find(|definition| definition.0 == name) else {
-        return Err(unsupported(format!("an OpenAPI schema that refers to the built-in definition {name}")));
-    };
-    let template = BUILTIN.get(&Gvk::new("", "v1", "PodTemplate"));
-    Ok(path.iter().fold(template, |node, name| node?.field(name)).map(Schema::Builtin))
+fn builtin_definition(name: &str) -> Option<Schema<'static>> {
+    static DEFINITIONS: LazyLock<HashMap<&str, &Builtin>> = LazyLock::new(|| {
+        let definition = |[name, api_version, kind, path]: [&'static str; 4]| {
+            let root = BUILTIN.get(&Gvk::from_api_version(api_version, kind))?;
+            Some((name, path.split_terminator('/').try_fold(root, Builtin::field)?))
+        };
+        tables::rows(tables::DEFINITIONS).filter_map(definition).collect()
+    });
+    DEFINITIONS.get(name).copied().map(Schema::Builtin)
 }
 
 fn read_gvk(value: &Value) -> Gvk {

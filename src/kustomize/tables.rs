@@ -2,6 +2,7 @@
 
 pub const FIELD_SPECS: &str = include_str!("tables/field-specs.tsv");
 pub const MERGE_KEYS: &str = include_str!("tables/merge-keys.tsv");
+pub const DEFINITIONS: &str = include_str!("tables/definitions.tsv");
 pub const CLUSTER_SCOPED: &str = include_str!("tables/cluster-scoped.tsv");
 
 /// Columns that a row lacks are empty.

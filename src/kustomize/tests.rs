@@ -88,29 +88,61 @@ fn what_is_not_implemented_is_refused_by_name() {
         ("app/exec.yaml", "apiVersion: example.com/v1\nkind: Run\nmetadata: {name: r}"),
         ("app/helm.yaml", "apiVersion: builtin\nkind: HelmChartInflationGenerator\nmetadata: {name: h}"),
         (
-            "app/hint.yaml",
-            "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\nl: [] # {\"x-kubernetes-patch-strategy\": \"merge\"}\n",
+            "app/text.yaml",
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: t}\ndata: {f: \"a: &anchor 1\"}",
         ),
-        ("app/text.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: t}\ndata: {f: \"a: 1 # note\"}"),
     ];
     for (kustomization, feature) in [
-        ("resources: ['https://user:hunter2@example.com/a.yaml?token=hunter2']", "remote bases"),
-        ("resources: [github.com/example/repo/base]", "remote bases"),
-        ("components: ['git@example.com:org/repo']", "remote bases"),
-        ("patches: [{path: 'https://example.com/p.yaml'}]", "remote bases"),
+        ("components: ['git@example.com:org/repo']", "SSH"),
+        ("resources: ['ssh://git:hunter2@example.com/org/repo']", "SSH"),
+        ("resources: ['file:///org/repo']", "file://"),
         ("helmCharts: [{name: a}]", "Helm"),
         ("generators: [helm.yaml]", "Helm"),
         ("transformers: [exec.yaml]", "exec, container"),
-        ("{resources: [a.yaml], patches: [{path: hint.yaml}]}", "YAML comment"),
         (
             "{resources: [text.yaml], replacements: [{sourceValue: '2', targets: [{select: {}, fieldPaths: [data.f.a]}]}]}",
-            "has comments",
+            "has anchors",
         ),
     ] {
         let error = run(&app(kustomization, &files), &Options::default()).unwrap_err();
         assert!(matches!(error.cause(), Cause::Unsupported(name) if name.contains(feature)), "{error}");
         assert!(!error.to_string().contains("hunter2"), "{error}");
     }
+}
+
+#[test]
+fn without_a_loader_every_url_is_an_error_that_holds_no_credential() {
+    let url = "https://user:hunter2@example.invalid/org/repo/a.yaml?hunter2";
+    for setting in [
+        "resources: ['URL']",
+        "resources: [github.com/org/repo/base]",
+        "components: ['URL']",
+        "patches: [path: 'URL']",
+        "patchesStrategicMerge: ['URL']",
+        "replacements: [path: 'URL']",
+        "configMapGenerator: [{name: c, envs: ['URL']}]",
+        "configMapGenerator: [{name: c, files: ['key=URL']}]",
+        "configurations: ['URL']",
+        "crds: ['URL']",
+        "openapi: {path: 'URL'}",
+        "transformers: ['URL']",
+    ] {
+        let message = failure(&app(&setting.replace("URL", url), &[]), &Options::default());
+        assert!(message.ends_with("`--no-remote-bases`") && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
+fn a_patch_that_matches_nothing_lists_the_nearest_objects() {
+    let more = [config_map("database"), config_map("website") + "  namespace: web\n", config_map("web-site")];
+    let unrelated = "---\n{apiVersion: v1, kind: Service, metadata: {name: other}}";
+    let files = [("app/b.yaml", &*(more.join("---\n") + unrelated)), ("app/p.yaml", &config_map("website"))];
+    assert_eq!(
+        failure(&app("{resources: [a.yaml, b.yaml], patches: [path: p.yaml]}", &files), &Options::default()),
+        "app/kustomization.yaml: patches[0]: p.yaml: there is no v1 ConfigMap/website to patch; nearest: \
+         v1 ConfigMap/web/website (app/b.yaml, line 6), v1 ConfigMap/web-site (app/b.yaml, line 12), \
+         v1 ConfigMap/a (app/a.yaml, line 1)"
+    );
 }
 
 #[test]

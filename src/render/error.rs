@@ -90,6 +90,9 @@ impl Error {
 
     /// Whether the same request on the same tree may succeed later.
     pub fn is_transient(&self) -> bool {
+        if let Self::Build(error) = self {
+            return matches!(error.cause(), kustomize::Cause::Fetch(_));
+        }
         matches!(
             self,
             Self::Unreadable { .. } | Self::Deadline(_) | Self::KeyService { .. } | Self::KeyDeadline(_)

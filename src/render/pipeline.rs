@@ -14,6 +14,7 @@ use super::substitute::{Substitution, Variables};
 use crate::kustomize::{self, Cause, Limits, LoadRestrictor, Options, Order, ParseCache, Resource};
 use crate::manifest::{FileTree, Object, yaml};
 use crate::redact::Secrets;
+use crate::source::BuildFetches;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rendered {
@@ -28,6 +29,8 @@ pub struct Rendered {
     pub root_lists_resources: bool,
     /// What was decrypted or came from a Secret, to be masked in messages about the objects.
     pub secrets: Secrets,
+    /// Whether it read a URL or a remote base that is not pinned to a commit.
+    pub follows_remote: bool,
 }
 
 pub fn run(
@@ -35,9 +38,10 @@ pub fn run(
     request: &Request,
     limits: Limits,
     parsed_files: &Arc<ParseCache>,
+    fetches: Option<&Arc<BuildFetches>>,
 ) -> Result<Rendered, Error> {
     let mut secrets = request.variables.as_ref().map(Variables::secrets).unwrap_or_default();
-    match render(tree, request, limits, parsed_files, &mut secrets) {
+    match render(tree, request, limits, parsed_files, fetches, &mut secrets) {
         Ok(rendered) => Ok(Rendered { secrets, ..rendered }),
         Err(error) => Err(error.masked(&secrets)),
     }
@@ -48,6 +52,7 @@ fn render(
     request: &Request,
     limits: Limits,
     parsed_files: &Arc<ParseCache>,
+    fetches: Option<&Arc<BuildFetches>>,
     secrets: &mut Secrets,
 ) -> Result<Rendered, Error> {
     let root = root::prepare(tree, request, limits.yaml)?;
@@ -63,6 +68,7 @@ fn render(
         openapi_extends_builtin: true,
         limits,
         cache: Some(Arc::clone(parsed_files)),
+        remote: fetches.map(|fetches| Arc::clone(fetches) as _),
     };
     let mut output_hash = Sha256::new();
     let mut collector = Collector::new(request);
@@ -87,6 +93,7 @@ fn render(
         unknown_root_keys: root.unknown_keys,
         root_lists_resources: root.lists_resources,
         secrets: Secrets::default(),
+        follows_remote: fetches.is_some_and(|fetches| fetches.may_change()),
     })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::num::NonZero;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -17,6 +17,7 @@ use super::request::Request;
 use crate::kustomize::{Limits, ParseCache};
 use crate::manifest::FileTree;
 use crate::sops::{Keyring, Locked};
+use crate::source::{BuildFetches, RemoteBases};
 
 pub(super) const BUILD_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -37,6 +38,8 @@ struct Entry {
     /// The last tree that `inputs` were found in.
     tree: Weak<dyn FileTree>,
     outcome: Outcome,
+    /// Holds the commits of remote bases, so that the next build need not download them again.
+    fetches: Option<Arc<BuildFetches>>,
 }
 
 /// Keeps the last outcome of each key, and builds only when something that it depends on changed.
@@ -46,6 +49,7 @@ pub struct Renderer {
     slots: Arc<Mutex<HashMap<String, Arc<Slot>>>>,
     processors: Arc<Semaphore>,
     parsed_files: Arc<ParseCache>,
+    remote_bases: Option<Arc<RemoteBases>>,
 }
 
 impl Renderer {
@@ -56,7 +60,13 @@ impl Renderer {
             slots: Arc::default(),
             processors: Arc::new(Semaphore::new(processors)),
             parsed_files: Arc::new(ParseCache::new(PARSE_CACHE_CAPACITY)),
+            remote_bases: None,
         }
+    }
+
+    /// Without these, a build that names a remote base or a URL fails.
+    pub fn with_remote_bases(self, remote_bases: Option<RemoteBases>) -> Self {
+        Self { remote_bases: remote_bases.map(Arc::new), ..self }
     }
 
     /// Returns the same `Arc` as last time for as long as the result is the same.
@@ -79,13 +89,19 @@ impl Renderer {
         if let Some(outcome) = entry.as_mut().and_then(|entry| entry.reuse(&tree, request)) {
             return outcome;
         }
-        let processor = Arc::clone(&self.processors).acquire_owned().await;
+        let processor = Arc::new(Mutex::new(Arc::clone(&self.processors).acquire_owned().await.ok()));
+        let fetches = self.remote_bases.clone().map(|shared| {
+            // A build that waits for a slow server must not keep others from the processor.
+            let processor = Arc::downgrade(&processor);
+            let release = move || drop(processor.upgrade().map(|held| held.lock().take()));
+            Arc::new(BuildFetches::new(shared, Some(Instant::now() + BUILD_DEADLINE), release))
+        });
         let (renderer, request) = (self.clone(), request.clone());
         // A thread cannot be stopped, so it keeps the slot past the deadline: retries of a slow
         // build wait for its result instead of taking up every processor.
         let build = tokio::task::spawn_blocking(move || {
             let _processor = processor;
-            renderer.build(&mut entry, &tree, request)
+            renderer.build(&mut entry, &tree, request, fetches)
         });
         timeout(BUILD_DEADLINE, build).await.map_err(too_late)?.unwrap_or(Err(Error::Crashed))
     }
@@ -94,9 +110,15 @@ impl Renderer {
         self.slots.lock().remove(key);
     }
 
-    fn build(&self, entry: &mut Option<Entry>, tree: &Arc<dyn FileTree>, request: Request) -> Outcome {
+    fn build(
+        &self,
+        entry: &mut Option<Entry>,
+        tree: &Arc<dyn FileTree>,
+        request: Request,
+        fetches: Option<Arc<BuildFetches>>,
+    ) -> Outcome {
         let recorder = Recorder::new(&**tree);
-        let built = pipeline::run(&recorder, &request, self.limits, &self.parsed_files);
+        let built = pipeline::run(&recorder, &request, self.limits, &self.parsed_files, fetches.as_ref());
         let inputs = recorder.finish()?;
         let previous = entry.as_ref().and_then(|entry| entry.outcome.clone().ok());
         let outcome = built.map(|new| previous.filter(|old| **old == new).unwrap_or_else(|| Arc::new(new)));
@@ -104,7 +126,13 @@ impl Renderer {
             keyring.forget_unused();
         }
         if !outcome.as_ref().is_err_and(|error| error.is_transient() || matches!(error, Error::Locked(_))) {
-            *entry = Some(Entry { request, inputs, tree: Arc::downgrade(tree), outcome: outcome.clone() });
+            *entry = Some(Entry {
+                request,
+                inputs,
+                tree: Arc::downgrade(tree),
+                outcome: outcome.clone(),
+                fetches,
+            });
         }
         outcome
     }
@@ -124,6 +152,9 @@ impl Entry {
     fn reuse(&mut self, tree: &Arc<dyn FileTree>, request: &Request) -> Option<Outcome> {
         // The weak pointer keeps its address from being given to another tree.
         let is_same_tree = std::ptr::addr_eq(self.tree.as_ptr(), Arc::as_ptr(tree));
+        if self.fetches.as_ref().is_some_and(|fetches| fetches.may_change()) {
+            return None;
+        }
         if self.request != *request || !(is_same_tree || self.inputs.are_unchanged_in(&**tree)) {
             return None;
         }

@@ -42,6 +42,8 @@ impl Clients {
         install_tls_provider();
         let builder = Client::builder()
             .user_agent(concat!("lockstep/", env!("CARGO_PKG_VERSION")))
+            // The query of a URL may hold a credential.
+            .referer(false)
             .redirect(if self.redirects == Redirects::Follow { Policy::default() } else { Policy::none() });
         let builder = adjust(if may_use_proxy(url) { builder } else { builder.no_proxy() });
         blocking(move || builder.build()).await

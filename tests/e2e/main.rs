@@ -13,6 +13,7 @@ mod install;
 mod kustomization;
 mod manager;
 mod ownership;
+mod remote_bases;
 mod sandbox;
 mod sops;
 mod substitution;

@@ -27,6 +27,9 @@ pub struct Options {
     /// Refuse a source in another namespace, and do not read a ResourceGroup's members there
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set)]
     pub no_cross_namespace_refs: bool,
+    /// Fail a build that names a remote base or a URL
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set)]
+    pub no_remote_bases: bool,
     /// Also take over the fields of managers whose names start with this
     #[arg(long, value_name = "PREFIX", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     override_manager: Vec<String>,

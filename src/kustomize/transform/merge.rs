@@ -95,7 +95,27 @@ pub fn walk(sides: Sides<'_>) -> Result<Outcome> {
         }
         (None, None) => return Ok(Outcome::Removed),
     };
-    let sides = Sides { object, ..sides };
+    let mut sides = Sides { object, ..sides };
+    // A comment at the value wins over one at the key, and the object's over the patch's.
+    let commented = object.iter().chain(&sides.patch).filter_map(|node| Some((node.json_comment()?, *node)));
+    let Some((_, commented)) = commented.min_by_key(|(comment, _)| comment.is_at_key) else {
+        return walk_node(node, sides);
+    };
+    sides.schema = sides.schemas.of_comment(commented)?;
+    let mut outcome = walk_node(node, sides)?;
+    if let Outcome::Changed(new) = &mut outcome {
+        let own = object.and_then(|object| object.json_comment());
+        let brought = sides.patch.and_then(Node::json_comment).filter(|comment| !comment.is_at_key);
+        // A merged list is a new one, and only its key is as it was.
+        let is_new = matches!(new, Node::Seq(_)) && sides.schema.and_then(Schema::merge_keys).is_some();
+        let kept = if is_new { own.filter(|comment| comment.is_at_key) } else { brought.or(own) };
+        new.set_json_comment(kept.cloned());
+    }
+    Ok(outcome)
+}
+
+/// `node` is the object's side, or else the patch's.
+fn walk_node(node: &Node, sides: Sides<'_>) -> Result<Outcome> {
     match node {
         Node::Map(_) => walk_map(sides),
         Node::Seq(_) if let Some(keys) = sides.schema.and_then(Schema::merge_keys) => {
@@ -129,7 +149,7 @@ fn walk_map(sides: Sides<'_>) -> Result<Outcome> {
     };
     let Node::Map(map) = base else { return Ok(Outcome::Unchanged) };
     Ok(match walk_fields(map, patch.map_or(&[], Node::entries), schema, schemas)? {
-        Some(map) => Outcome::Changed(Node::Map(map)),
+        Some(map) => Outcome::Changed(edit::with_text_of(base, Node::Map(map))),
         None if takes_patch => Outcome::Changed(base.clone()),
         None => Outcome::Unchanged,
     })

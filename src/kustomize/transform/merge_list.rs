@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use super::merge::{self, DIRECTIVE, Directive, Outcome, Sides};
 use crate::kustomize::edit;
 use crate::kustomize::error::{Cause, Result};
-use crate::manifest::yaml::{Node, Seq, Text};
+use crate::manifest::yaml::{Node, Seq, Tag, Text};
 
 /// In a list of scalars, an entry is its own key.
 const ITSELF: &str = "";
@@ -118,11 +118,16 @@ impl Lists<'_> {
         let other = patch_list.find(key);
         let (object, patch) =
             (own.and_then(|at| self.object.get(at)), other.and_then(|at| patch_list.get(at)));
-        let result = match merge::walk(Sides { object, patch, ..sides })? {
+        let mut result = match merge::walk(Sides { object, patch, ..sides })? {
             Outcome::Unchanged => object.cloned(),
             Outcome::Changed(node) => Some(node),
             Outcome::Removed => None,
         };
+        // kustomize writes the key into each entry, which for a scalar drops its type.
+        if let Some(Node::Scalar(scalar)) = result.as_mut().filter(|node| !edit::value_text(node).is_empty())
+        {
+            (scalar.tag, scalar.tag_is_written) = (Tag::Unset, false);
+        }
         self.store(key, own, other, result.filter(|node| !is_blank(node)))
     }
 
@@ -138,6 +143,9 @@ impl Lists<'_> {
             is_replacement = !matches!(item, Node::Map(_))
                 || matches!(Directive::of_map(item), Ok(Some(Directive::Replace)));
             *item = merge::without_directive(item);
+        }
+        if let (None, Some(at)) = (&self.patch, own) {
+            self.object.items[at] = self.object.get(at).map(merge::without_directive);
         }
         let Some(result) = result else { return self.object.set(key, None) };
         // Only a merge edits the object's own entry. `finish` puts that entry back over a replacement.

@@ -1,14 +1,16 @@
 //! Labels, annotations, name prefixes and suffixes, and replica counts.
 
+use std::collections::HashMap;
+
 use crate::kustomize::budget::Budget;
 use crate::kustomize::edit;
 use crate::kustomize::error::{Result, invalid};
 use crate::kustomize::fields::{self, Create, Field};
 use crate::kustomize::id::Gvk;
-use crate::kustomize::object::{Object, PREFIXES, SUFFIXES};
+use crate::kustomize::object::{Object, PREFIXES, SUFFIXES, for_each_scalar};
 use crate::kustomize::object_set::{Clue, ObjectSet};
 use crate::kustomize::spec::{Pairs, Replica};
-use crate::manifest::yaml::{Node, Scalar, Tag};
+use crate::manifest::yaml::{Node, Scalar, Style, Tag, Text};
 
 pub fn add_pairs(budget: &Budget, pairs: &Pairs, fields: &[Field], objects: &mut ObjectSet) -> Result<()> {
     if pairs.is_empty() {
@@ -21,34 +23,63 @@ pub fn add_pairs(budget: &Budget, pairs: &Pairs, fields: &[Field], objects: &mut
         let is_shared = fields.iter().filter(|field| gvk.matches(&field.gvk)).count() > 1;
         let link =
             |(key, value): &(_, Scalar)| (*key, if is_shared { object.link(value) } else { value.clone() });
-        let values: Vec<_> = pairs.iter().map(link).collect();
+        let mut values: Vec<_> = pairs.iter().map(link).collect();
         let mut replaced = false;
-        fields::visit_all(fields, &gvk, object.node_mut(), Create::Map, &mut |map| {
-            replaced |= set_pairs(map, &values)?;
-            budget.add(size)
-        })?;
+        let mut hidden = std::mem::take(&mut object.hidden_pairs);
+        for field in fields.iter().filter(|field| gvk.matches(&field.gvk)) {
+            field.visit(object.node_mut(), Create::Map, &mut |node| {
+                replaced |= set_pairs(holder(node, &field.path, &mut hidden), &mut values)?;
+                budget.add(size)
+            })?;
+        }
+        object.hidden_pairs = hidden;
         if replaced {
             object.follow_links();
+            let styles: HashMap<_, _> = values.iter().map(|(_, value)| (value.link, value.style)).collect();
+            for_each_scalar(object.node_mut(), &mut |scalar| {
+                if let Some(style) = styles.get(&scalar.link).filter(|_| scalar.link != 0) {
+                    scalar.style = *style;
+                }
+            });
         }
         Ok(())
     })
 }
 
-/// `pairs` is sorted by key. Tells whether the map had any of them.
-fn set_pairs(map: &mut Node, pairs: &[(&str, Scalar)]) -> Result<bool> {
+/// The map that takes the pairs for `node`.
+fn holder<'a>(node: &'a mut Node, path: &Text, hidden: &'a mut Vec<(Text, Node)>) -> &'a mut Node {
+    let known = hidden.iter().position(|(own, _)| own == path);
+    if node.is_null() {
+        hidden.extend(known.is_none().then(|| (path.clone(), Node::empty_map())));
+        let index = known.unwrap_or(hidden.len() - 1);
+        return &mut hidden[index].1;
+    }
+    if let (Some(index), true) = (known, node.is_empty() && !edit::is_flow(node)) {
+        *node = edit::with_text_of(node, hidden.swap_remove(index).1);
+    }
+    node
+}
+
+/// `pairs` is sorted by key. Tells whether the map had any of them. A value that replaces another
+/// takes its style, also in the maps that the value is added to before and after.
+fn set_pairs(map: &mut Node, pairs: &mut [(&str, Scalar)]) -> Result<bool> {
     let Some(map) = edit::map_mut(map)? else { return Ok(false) };
     let mut is_set = vec![false; pairs.len()];
     for (key, old) in map.entries_mut() {
         if let Ok(index) = pairs.binary_search_by_key(&key.text.as_str(), |pair| pair.0) {
             *old = edit::in_place_of(old, Node::Scalar(pairs[index].1.clone()));
+            if let Node::Scalar(new) = old {
+                pairs[index].1.style = new.style;
+            }
             is_set[index] = true;
         }
     }
-    let missing = pairs.iter().zip(&is_set).filter(|(_, is_set)| !**is_set);
-    let entry = |((key, value), _): (&(&str, Scalar), _)| {
-        (Scalar::new(*key, Tag::Unset), edit::fresh(Node::Scalar(value.clone())))
-    };
-    map.entries_mut().extend(missing.map(entry));
+    for ((key, value), _) in pairs.iter_mut().zip(&is_set).filter(|(_, is_set)| !**is_set) {
+        if edit::needs_quotes(value) {
+            value.style = Style::DoubleQuoted;
+        }
+        map.entries_mut().push((Scalar::new(*key, Tag::Unset), Node::Scalar(value.clone())));
+    }
     Ok(is_set.contains(&true))
 }
 

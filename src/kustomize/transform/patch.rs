@@ -2,14 +2,14 @@
 
 use super::json_patch::JsonPatch;
 use super::merge;
-use crate::kustomize::error::{Locate, Result, invalid, unsupported};
+use crate::kustomize::error::{Locate, Result, invalid};
 use crate::kustomize::layer::Layer;
 use crate::kustomize::object::{
     ALLOW_KIND_CHANGE, ALLOW_NAME_CHANGE, ENABLED, INTERNAL, LEGACY_INTERNAL, Object,
 };
 use crate::kustomize::object_set::{ObjectSet, Slot};
 use crate::kustomize::selector::Selector;
-use crate::kustomize::{edit, files, spec};
+use crate::kustomize::{edit, nearest, spec};
 use crate::manifest::yaml::Node;
 
 /// An entry of `patches`, which holds either kind of patch.
@@ -62,7 +62,7 @@ pub fn run_strategic(
         let found = layer
             .inline_objects(entry)
             .and_then(|inline| inline.map_or_else(|| layer.objects_in_file(entry), Ok));
-        patches.extend(found.at(|| files::describe(entry))?);
+        patches.extend(found.at(|| if entry.contains('\n') { "inline YAML" } else { entry })?);
     }
     patches.extend(layer.objects_in_text(inline.as_bytes())?);
     if patches.is_empty() {
@@ -102,6 +102,7 @@ fn apply_json(
             }
             let mut internal = object.string_map("annotations");
             internal.retain(|key, _| key.starts_with(INTERNAL) || LEGACY_INTERNAL.contains(&key.as_str()));
+            object.hidden_pairs.clear();
             patch.apply(object.node_mut(), layer.budget())?;
             object.update_annotations(|annotations| annotations.extend(internal))
         })
@@ -139,12 +140,7 @@ fn apply_strategic(
 /// The one object that has or had the patch's id.
 fn own_target(patch: &Object, objects: &ObjectSet) -> Result<Slot> {
     let id = patch.original_id();
-    objects.at_most_one(&objects.find_by_any_id(id))?.ok_or_else(|| {
-        invalid(format!(
-            "there is no {id} of apiVersion `{}` to patch",
-            edit::field_text(patch.node(), "apiVersion")
-        ))
-    })
+    objects.at_most_one(&objects.find_by_any_id(id))?.ok_or_else(|| nearest::no_match(id, objects))
 }
 
 /// On this path kustomize first turns the patch's labels and annotations into strings, null too.
@@ -169,9 +165,6 @@ fn merge_into_each(
 }
 
 fn merge_into(layer: &Layer<'_>, patch: &Object, object: &mut Object) -> Result<()> {
-    if patch.source.has_schema_comment || object.source.has_schema_comment {
-        return Err(unsupported("an OpenAPI schema in a YAML comment"));
-    }
     let id = object.id().clone();
     let (may_rename, may_change_kind) =
         (patch.is_enabled(ALLOW_NAME_CHANGE), patch.is_enabled(ALLOW_KIND_CHANGE));
@@ -184,7 +177,8 @@ fn merge_into(layer: &Layer<'_>, patch: &Object, object: &mut Object) -> Result<
     if object.is_deleted() {
         return Ok(());
     }
-    object.follow_links();
+    object.hidden_pairs.clear();
+    object.follow_links_after(Some(patch.node()));
     if !may_change_kind {
         edit::set_field(object.node_mut(), "kind", Node::untagged(id.gvk.kind))?;
     }

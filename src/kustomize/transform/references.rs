@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
 use crate::kustomize::config::References;
-use crate::kustomize::edit::{self, field_text};
-use crate::kustomize::error::{Result, invalid};
+use crate::kustomize::edit;
+use crate::kustomize::error::{Locate, Result, invalid};
 use crate::kustomize::fields::{Create, Field};
 use crate::kustomize::id::{Gvk, Id, NO_NAMESPACE};
 use crate::kustomize::object::{Object, PREFIXES, SUFFIXES};
@@ -79,18 +79,29 @@ fn reach(referrer: &Object) -> Result<Vec<Text>> {
         return Ok(Vec::new());
     }
     let subjects = referrer.node().get("subjects").filter(|_| referrer.id().gvk.kind == "RoleBinding");
-    let accounts = subjects
-        .into_iter()
-        .flat_map(Node::items)
-        .filter(|subject| field_text(subject, "kind") == "ServiceAccount");
     let mut others = indexmap::IndexSet::new();
-    for namespace in accounts.filter_map(|subject| subject.get("namespace")) {
-        if namespace.is_null() {
-            return Err(invalid("a subject's `namespace` has no value"));
-        }
-        others.insert(namespace.text());
+    for subject in subjects.into_iter().flat_map(Node::items) {
+        others.extend(account_namespace(subject).at(|| "subjects")?);
     }
     Ok([referrer.id().effective_namespace()].into_iter().chain(others).map(Text::from).collect())
+}
+
+fn account_namespace(subject: &Node) -> Result<Option<&str>> {
+    if !matches!(subject, Node::Map(_)) {
+        return Err(edit::expected("a map", subject));
+    }
+    let (Some(kind), Some(namespace)) = (subject.get("kind"), subject.get("namespace")) else {
+        return Ok(None);
+    };
+    let check = |key: &str, value: &Node| match value {
+        Node::Scalar(scalar) if edit::is_string(scalar) => Ok(()),
+        _ => Err(invalid(format!("a subject's `{key}` is not a string"))),
+    };
+    check("kind", kind)?;
+    if kind.text() != "ServiceAccount" {
+        return Ok(None);
+    }
+    check("namespace", namespace).map(|()| Some(namespace.text()))
 }
 
 fn role_kind(referrer: &Node) -> Option<Gvk> {

@@ -12,7 +12,7 @@ use crate::kustomize::path::{self, Matcher};
 use crate::kustomize::selector::Selector;
 use crate::kustomize::spec::{FieldOptions, Replacement, Source, Target};
 use crate::kustomize::{edit, go_json};
-use crate::manifest::yaml::{self, Dialect, Node, Style};
+use crate::manifest::yaml::{self, Comments, Dialect, Node, Style};
 
 const DEFAULT_FIELD: &str = "metadata.name";
 
@@ -206,10 +206,23 @@ fn write_in_string(
         return Ok(text.into());
     }
     let is_json = text.trim_start().starts_with(['{', '[']);
-    if !is_json && has_unprintable_syntax(text, &mut document) {
-        return Err(unsupported(
-            "a replacement inside YAML text that has comments, anchors, tags or folded scalars",
-        ));
+    let comments = Comments::of(text);
+    let unprintable = || {
+        unsupported(
+            "a replacement inside YAML text that has anchors, tags, folded scalars or a loose comment",
+        )
+    };
+    if !is_json && has_unprintable_syntax(text, &mut document, &comments) {
+        return Err(unprintable());
+    }
+    // Comments are tied to places, which only a change to one line of text is sure to keep.
+    if !is_json && !comments.is_empty() {
+        let mut copy = document.clone();
+        let found = Matcher::run(&mut copy, steps, create.then_some(value))?.found;
+        let is_scalar = |position: &Vec<usize>| matches!(path::at(&copy, position), Some(Node::Scalar(_)));
+        if !found.iter().all(is_scalar) || value.text().contains('\n') {
+            return Err(unsupported("a replacement of more than a line inside YAML text that has comments"));
+        }
     }
     let mut options = FieldOptions::default();
     options.create = create;
@@ -219,19 +232,19 @@ fn write_in_string(
             go_json::indented(&document.to_value(Dialect::Resource)?)
         }
         true => go_json::compact(&document.to_value(Dialect::Resource)?),
-        false => document.to_text_as_written().trim().into(),
+        false => document.to_text_with(&comments).trim().into(),
     };
     Ok(written)
 }
 
 /// kustomize keeps these when it prints the text again, and the tree does not. A marker that is in
 /// the text more often than in the tree's scalars must be syntax.
-fn has_unprintable_syntax(text: &str, document: &mut Node) -> bool {
+fn has_unprintable_syntax(text: &str, document: &mut Node, comments: &Comments<'_>) -> bool {
     let markers = |text: &str| text.matches(['#', '&', '!']).count();
     let mut has_lossy_style = false;
     for_each_scalar(document, &mut |scalar| {
         has_lossy_style |= scalar.style == Style::Folded
             || (scalar.style == Style::SingleQuoted && scalar.text.contains('\n'));
     });
-    has_lossy_style || markers(text) != markers(&document.to_text_as_written())
+    has_lossy_style || markers(text) != markers(&document.to_text_with(comments))
 }

@@ -1,14 +1,19 @@
 //! Trees to text with their own key order and styles, as kustomize prints YAML inside a string.
 
-use super::{Node, Scalar, Style, Tag, emit, resolve, style};
+use super::{Comments, Node, Scalar, Style, Tag, emit, resolve, style};
 
 impl Node {
     /// Ends with a newline. Comments, anchors and written tags are not kept, and `>` becomes `|`.
     pub fn to_text_as_written(&self) -> String {
-        let mut out = String::new();
-        write_block(&mut out, self, 0);
-        start_line(&mut out, 0);
-        out
+        self.to_text_with(&Comments::default())
+    }
+
+    /// A comment beside a value of several lines is left out.
+    pub fn to_text_with(&self, comments: &Comments<'_>) -> String {
+        let mut writer = Writer { out: String::new(), comments, position: Vec::new() };
+        writer.block(self, 0);
+        start_line(&mut writer.out, 0);
+        writer.out
     }
 }
 
@@ -27,33 +32,59 @@ fn is_block(node: &Node) -> bool {
         )
 }
 
-/// Starts on the current line; later lines start at `indent`.
-fn write_block(out: &mut String, node: &Node, indent: usize) {
-    match node {
-        Node::Scalar(scalar) => return write_scalar(out, scalar, Some(indent.max(2)), false),
-        _ if !is_block(node) => return write_flow(out, node),
-        _ => {}
+struct Writer<'a> {
+    out: String,
+    comments: &'a Comments<'a>,
+    position: Vec<usize>,
+}
+
+impl Writer<'_> {
+    /// Starts on the current line; later lines start at `indent`.
+    fn block(&mut self, node: &Node, indent: usize) {
+        match node {
+            Node::Scalar(scalar) => return write_scalar(&mut self.out, scalar, Some(indent.max(2)), false),
+            _ if !is_block(node) => return write_flow(&mut self.out, node),
+            _ => {}
+        }
+        for (index, child) in node.children().enumerate() {
+            if index > 0 {
+                start_line(&mut self.out, indent);
+            }
+            self.position.push(index);
+            self.entry(node.entries().get(index).map(|(key, _)| key), child, indent);
+            self.position.pop();
+        }
     }
-    for (index, item) in node.items().iter().enumerate() {
-        if index > 0 {
-            start_line(out, indent);
+
+    /// Without a key it is an item of a list.
+    fn entry(&mut self, key: Option<&Scalar>, value: &Node, indent: usize) {
+        let comments = self.comments.at(&self.position);
+        for line in comments.iter().flat_map(|comments| &comments.above) {
+            self.out.push_str(line);
+            start_line(&mut self.out, indent);
         }
-        out.push_str(if is_blank(item) { "-" } else { "- " });
-        write_block(out, item, indent + 2);
-    }
-    for (index, (key, value)) in node.entries().iter().enumerate() {
-        if index > 0 {
-            start_line(out, indent);
+        let beside = comments.and_then(|comments| comments.beside).into_iter().flat_map(|text| [" ", text]);
+        match key {
+            Some(key) => {
+                write_scalar(&mut self.out, key, None, false);
+                self.out.push(':');
+            }
+            None => self.out.push('-'),
         }
-        write_scalar(out, key, None, false);
-        out.push(':');
-        let inner = if is_block(value) && matches!(value, Node::Seq(_)) { indent } else { indent + 2 };
-        if is_block(value) {
-            start_line(out, inner);
-        } else if !is_blank(value) {
-            out.push(' ');
+        if key.is_some() && is_block(value) {
+            let inner = if matches!(value, Node::Seq(_)) { indent } else { indent + 2 };
+            self.out.extend(beside);
+            start_line(&mut self.out, inner);
+            return self.block(value, inner);
         }
-        write_block(out, value, inner);
+        if !is_blank(value) {
+            self.out.push(' ');
+        }
+        let start = self.out.len();
+        self.block(value, indent + 2);
+        if comments.is_some() && !self.out[start..].contains('\n') {
+            self.out.extend(beside);
+        }
     }
 }
 
@@ -86,7 +117,11 @@ fn write_scalar(out: &mut String, scalar: &Scalar, indent: Option<usize>, in_flo
     let text = scalar.text.as_str();
     let is_mistyped = scalar.tag != Tag::Unset && scalar.tag != resolve::implied_tag(text);
     if is_mistyped && matches!(scalar.tag, Tag::Null | Tag::Bool | Tag::Int | Tag::Float | Tag::Timestamp) {
-        out.push_str(&format!("!!{:?} ", scalar.tag).to_lowercase());
+        out.push_str(&format!("!!{:?}", scalar.tag).to_lowercase());
+        if text.is_empty() && scalar.style == Style::Plain && !in_flow {
+            return;
+        }
+        out.push(' ');
     }
     let plainest = style::nearest_to_plain(text);
     let wants_block = matches!(scalar.style, Style::Literal | Style::Folded) || text.contains('\n');

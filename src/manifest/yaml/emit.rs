@@ -203,13 +203,16 @@ impl Emitter<'_> {
         self.out.push('"');
         let bytes = text.as_bytes();
         let mut column = self.column();
+        // Go's test for a byte order mark looks at the first character, whichever it is asked about.
+        let escapes_all = text.starts_with('\u{feff}');
         for (at, c) in text.char_indices() {
-            let folds = c == ' ' && column > FOLD_AFTER_COLUMN && at > 0 && bytes[at - 1] != b' ';
+            let folds =
+                c == ' ' && !escapes_all && column > FOLD_AFTER_COLUMN && at > 0 && bytes[at - 1] != b' ';
             if let (true, Some(indent), Some(&next)) = (folds, indent, bytes.get(at + 1)) {
                 self.new_line(indent);
                 self.out.push_str(if next == b' ' { "\\" } else { "" });
                 column = self.column();
-            } else if is_printable(c) && !is_break(c) && c != '"' && c != '\\' {
+            } else if !escapes_all && is_printable(c) && !is_break(c) && c != '"' && c != '\\' {
                 self.out.push(c);
                 column += 1;
             } else {
@@ -248,10 +251,12 @@ fn write_escape(out: &mut String, c: char) {
         '\x0c' => 'f',
         '\r' => 'r',
         '\x1b' => 'e',
+        '\u{a0}' => '_',
         '\u{2028}' => 'L',
         '\u{2029}' => 'P',
         '"' | '\\' => c,
         ..='\u{ff}' => return out.push_str(&format!("\\x{:02X}", u32::from(c))),
+        ..='\u{ffff}' => return out.push_str(&format!("\\u{:04X}", u32::from(c))),
         _ => return out.push_str(&format!("\\U{:08X}", u32::from(c))),
     };
     out.extend(['\\', letter]);

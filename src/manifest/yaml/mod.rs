@@ -1,10 +1,12 @@
 //! YAML in and out, as kustomize reads and prints it.
 
 mod as_written;
+mod attached;
 pub mod commented;
 mod emit;
 mod events;
 mod json;
+mod json_comment;
 mod key_order;
 mod masks;
 mod node;
@@ -17,7 +19,8 @@ mod timestamp;
 
 use serde_json::Value;
 
-pub use node::{Map, Node, Scalar, Seq, Style, Tag, Text};
+pub use attached::Comments;
+pub use node::{JsonComment, Map, Node, Scalar, Seq, Style, Tag, Text};
 pub use parse::{Document, parse_first, parse_resources, split_documents};
 pub use resolve::{format_float, is_string_in_yaml_11};
 
@@ -87,7 +90,7 @@ pub fn to_values(text: &[u8], dialect: Dialect, limits: Limits) -> Result<Vec<Va
 
 /// One document, with a final newline and no `---`.
 ///
-/// Like kustomize, this refuses strings that hold U+007F to U+009F (but for U+0085) or U+FEFF.
+/// Like kustomize, this refuses strings that hold U+007F to U+009F (but for U+0085).
 pub fn to_string(value: &Value) -> Result<String, Error> {
     let mut text = String::new();
     Node::from_value(value).write_yaml(&mut text)?;

@@ -56,12 +56,29 @@ pub enum Style {
 pub struct Map {
     entries: Arc<Vec<(Scalar, Node)>>,
     pub flow: bool,
+    notes: Option<Arc<Notes>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Seq {
     items: Arc<Vec<Node>>,
     pub flow: bool,
+    notes: Option<Arc<Notes>>,
+}
+
+/// What few maps and lists have.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Notes {
+    json_comment: Option<Arc<JsonComment>>,
+    text: Text,
+}
+
+/// A comment that is a JSON object. kustomize reads it as an OpenAPI schema.
+#[derive(Debug, PartialEq)]
+pub struct JsonComment {
+    pub value: serde_json::Value,
+    /// Whether it stands at the key of the map or list, and so stays when the value is replaced.
+    pub is_at_key: bool,
 }
 
 impl Scalar {
@@ -79,7 +96,7 @@ impl Scalar {
 
 impl Map {
     pub fn new(entries: Vec<(Scalar, Node)>, flow: bool) -> Self {
-        Self { entries: Arc::new(entries), flow }
+        Self { entries: Arc::new(entries), flow, notes: None }
     }
 
     pub fn entries(&self) -> &[(Scalar, Node)] {
@@ -122,7 +139,7 @@ impl Map {
 
 impl Seq {
     pub fn new(items: Vec<Node>, flow: bool) -> Self {
-        Self { items: Arc::new(items), flow }
+        Self { items: Arc::new(items), flow, notes: None }
     }
 
     pub fn items(&self) -> &[Node] {
@@ -169,11 +186,44 @@ impl Node {
         }
     }
 
-    /// A scalar's text as written, even that of a null. Empty for a map or a list.
+    /// A scalar's text as written, even that of a null. Empty for a map or a list, unless
+    /// [`Self::set_text`] gave it one.
     pub fn text(&self) -> &str {
         match self {
             Self::Scalar(scalar) => &scalar.text,
-            _ => "",
+            _ => self.notes().map_or("", |notes| &notes.text),
+        }
+    }
+
+    pub fn set_text(&mut self, text: &str) {
+        match self {
+            Self::Scalar(scalar) => scalar.text = text.into(),
+            _ if self.text() == text => {}
+            _ => self.edit_notes(|notes| notes.text = text.into()),
+        }
+    }
+
+    pub fn json_comment(&self) -> Option<&Arc<JsonComment>> {
+        self.notes()?.json_comment.as_ref()
+    }
+
+    /// A scalar keeps none.
+    pub fn set_json_comment(&mut self, comment: Option<Arc<JsonComment>>) {
+        if comment.is_some() || self.json_comment().is_some() {
+            self.edit_notes(|notes| notes.json_comment = comment);
+        }
+    }
+
+    fn notes(&self) -> Option<&Notes> {
+        match self {
+            Self::Map(Map { notes, .. }) | Self::Seq(Seq { notes, .. }) => notes.as_deref(),
+            Self::Scalar(_) => None,
+        }
+    }
+
+    fn edit_notes(&mut self, change: impl FnOnce(&mut Notes)) {
+        if let Self::Map(Map { notes, .. }) | Self::Seq(Seq { notes, .. }) = self {
+            change(Arc::make_mut(notes.get_or_insert_default()));
         }
     }
 

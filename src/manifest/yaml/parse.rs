@@ -1,11 +1,13 @@
 //! Text to trees. Aliases and `<<` are expanded here, within limits.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::events::{Event, Parser};
-use super::{Dialect, Error, Limits, Map, Node, Scalar, Seq, Style, Tag, masks};
+use super::events::{Event, Parser, Position};
+use super::json_comment::Finder;
+use super::{Dialect, Error, JsonComment, Limits, Map, Node, Scalar, Seq, Style, Tag, masks};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -75,11 +77,14 @@ fn build(
     let mut parser = Parser::new(text);
     let mut builder = Builder::new(text.len(), dialect, limits);
     let mut first_line = None;
+    let mut comments = Finder::new(text);
     loop {
         let (event, position) = parser
             .next()
             .map_err(|failure| Error::Syntax { line: line + failure.line, problem: failure.problem })?;
         builder.line = line + position.line;
+        let json_comment =
+            comments.as_mut().and_then(|finder| builder.find_comment(finder, &event, &position));
         match event {
             Event::Start => continue,
             Event::DocumentEnd | Event::StreamEnd => break,
@@ -90,8 +95,8 @@ fn build(
                 builder.scalar(anchor, scalar(tag, revealed.as_deref().unwrap_or(value), style));
             }
             Event::Alias(name) => builder.alias(name)?,
-            Event::Open { anchor, is_map, flow } => builder.open(anchor, is_map, flow)?,
-            Event::Close => builder.close()?,
+            Event::Open { anchor, is_map, flow } => builder.open(anchor, is_map, flow, json_comment)?,
+            Event::Close => builder.close(json_comment)?,
         }
         first_line.get_or_insert(builder.line);
     }
@@ -141,6 +146,7 @@ struct Open {
     anchor: Option<Vec<u8>>,
     is_map: bool,
     flow: bool,
+    json_comment: Option<Arc<JsonComment>>,
     first_child: usize,
     size_before: usize,
     child_height: usize,
@@ -177,6 +183,23 @@ impl Builder {
         Error::Syntax { line: self.line, problem: problem.into() }
     }
 
+    fn find_comment(
+        &self,
+        finder: &mut Finder<'_>,
+        event: &Event<'_>,
+        at: &Position,
+    ) -> Option<Arc<JsonComment>> {
+        let parent = self.open.last();
+        if let Event::Open { .. } = event {
+            return if parent?.is_map { finder.at_key() } else { finder.above_item(at.bytes.start) };
+        }
+        let closes = matches!(event, Event::Close);
+        if !closes || parent?.flow {
+            finder.pass(at.bytes.clone());
+        }
+        (closes && parent?.flow).then(|| finder.after_bracket())?
+    }
+
     /// Refuses what libyaml accepts and Go's port of it does not.
     fn check_scalar(&self, source: &[u8], text: &str, style: Style) -> Result<(), Error> {
         match style {
@@ -197,7 +220,7 @@ impl Builder {
     }
 
     fn alias(&mut self, name: &[u8]) -> Result<(), Error> {
-        let Some(anchored) = self.anchors.get(name).cloned() else {
+        let Some(mut anchored) = self.anchors.get(name).cloned() else {
             // The name is left out, since it may be a password that lacks its quotes.
             return Err(
                 self.error("no complete anchor comes before this alias (quote text that starts with `*`)")
@@ -207,6 +230,9 @@ impl Builder {
         self.size = self.size.saturating_add(anchored.size);
         if self.size > self.size_limit {
             return Err(Error::TooManyAliases { line: self.line, limit: self.limits.alias_expansion });
+        }
+        if anchored.node.json_comment().is_some_and(|comment| comment.is_at_key) {
+            anchored.node.set_json_comment(None);
         }
         self.finish(None, anchored);
         Ok(())
@@ -219,25 +245,40 @@ impl Builder {
         Ok(())
     }
 
-    fn open(&mut self, anchor: Option<&[u8]>, is_map: bool, flow: bool) -> Result<(), Error> {
+    fn open(
+        &mut self,
+        anchor: Option<&[u8]>,
+        is_map: bool,
+        flow: bool,
+        json_comment: Option<Arc<JsonComment>>,
+    ) -> Result<(), Error> {
         self.check_depth(1)?;
         if let Some(name) = anchor {
             self.anchors.remove(name);
         }
         let (anchor, first_child, size_before) = (anchor.map(Vec::from), self.nodes.len(), self.size);
-        self.open.push(Open { anchor, is_map, flow, first_child, size_before, child_height: 0 });
+        self.open.push(Open {
+            anchor,
+            is_map,
+            flow,
+            json_comment,
+            first_child,
+            size_before,
+            child_height: 0,
+        });
         self.size += 1;
         Ok(())
     }
 
-    fn close(&mut self) -> Result<(), Error> {
+    fn close(&mut self, json_comment: Option<Arc<JsonComment>>) -> Result<(), Error> {
         let Some(open) = self.open.pop() else { return Ok(()) };
-        let node = if open.is_map {
+        let mut node = if open.is_map {
             let entries = self.take_entries(open.first_child).map_err(|problem| self.error(problem))?;
             Node::Map(Map::new(entries, open.flow))
         } else {
             Node::Seq(Seq::new(self.nodes.drain(open.first_child..).collect(), open.flow))
         };
+        node.set_json_comment(json_comment.or(open.json_comment));
         let anchored = Anchored { node, size: self.size - open.size_before, height: open.child_height + 1 };
         self.finish(open.anchor, anchored);
         Ok(())

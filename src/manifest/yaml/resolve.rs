@@ -211,7 +211,8 @@ pub(super) fn reread_as_yaml(text: Cow<'_, str>) -> Result<Cow<'_, str>, Error> 
     if text.bytes().fold(0, u8::max) < 0x7f {
         return Ok(text);
     }
-    let is_refused = |c: &char| matches!(c, '\x7f'..='\u{84}' | '\u{86}'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let is_refused =
+        |c: &char| matches!(c, '\x7f'..='\u{84}' | '\u{86}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}');
     if let Some(refused) = text.chars().find(is_refused) {
         return Err(Error::value(format!("the character U+{:04X} is not allowed", u32::from(refused))));
     }

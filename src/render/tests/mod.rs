@@ -25,7 +25,7 @@ fn request(mut spec: Value) -> Request {
 }
 
 fn render(files: Files, spec: Value) -> Result<Rendered, Error> {
-    pipeline::run(&tree(files), &request(spec), Limits::default(), &Arc::new(ParseCache::new(0)))
+    pipeline::run(&tree(files), &request(spec), Limits::default(), &Arc::new(ParseCache::new(0)), None)
 }
 
 fn values(files: Files, spec: Value) -> Vec<Value> {

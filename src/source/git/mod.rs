@@ -2,6 +2,7 @@
 //!
 //! A fetch is one pack in a scratch file: there is no repository and no checkout.
 
+mod checkout;
 mod protocol;
 mod reference;
 mod remote;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+pub use checkout::CommitFiles;
 pub use reference::Reference;
 pub use remote::{InvalidRemote, Remote};
 pub use snapshot::Snapshot;
@@ -91,6 +93,18 @@ impl Git {
             return Ok(None);
         }
         self.talk(remote, timeout, move |session| session.fetch(&reference, known_revision.as_deref())).await
+    }
+
+    /// What `git fetch URL NAME` would bring: a branch, tag or commit, or for `""` the default branch.
+    /// `None` if that is still the known commit.
+    pub async fn fetch_named(
+        &self,
+        remote: Remote,
+        name: String,
+        known_commit: Option<String>,
+        timeout: Duration,
+    ) -> Result<Option<Snapshot>, Error> {
+        self.talk(remote, timeout, move |session| session.fetch_named(&name, known_commit.as_deref())).await
     }
 
     /// The branch that `git clone` would check out.

@@ -31,6 +31,13 @@ struct Tip {
     commit: ObjectId,
 }
 
+impl Tip {
+    fn of(reference: &Ref) -> Option<Self> {
+        let (_, object, peeled) = reference.unpack();
+        Some(Self { object: object?.to_owned(), commit: peeled.or(object)?.to_owned() })
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum History {
     None,
@@ -91,6 +98,31 @@ impl Session {
         Ok(Some(Snapshot::new(objects, commit, revision)?))
     }
 
+    pub fn fetch_named(mut self, name: &str, known_commit: Option<&str>) -> Result<Option<Snapshot>, Error> {
+        let tip = match ObjectId::from_hex(name.as_bytes()) {
+            Ok(commit) => Tip { object: commit, commit },
+            Err(_) => self.named_tip(if name.is_empty() { "HEAD" } else { name })?,
+        };
+        if known_commit == Some(&tip.commit.to_string()) {
+            return Ok(None);
+        }
+        let objects = self.download(&[tip], History::None)?;
+        Ok(Some(Snapshot::new(objects, tip.commit, name.into())?))
+    }
+
+    /// As in Git, a tag hides a branch of the same name.
+    fn named_tip(&mut self, name: &str) -> Result<Tip, Error> {
+        Reference::Branch(name.into())
+            .validate()
+            .or_else(|error| if name == "HEAD" { Ok(()) } else { Err(error) })?;
+        let meanings = ["", "refs/", TAGS, BRANCHES].map(|start| format!("{start}{name}"));
+        let listed = self.list(&meanings.each_ref().map(String::as_str))?;
+        let tip = meanings
+            .iter()
+            .find_map(|meaning| Tip::of(listed.iter().find(|found| found.unpack().0 == meaning)?));
+        tip.ok_or_else(|| Error::NoSuchReference(name.into()))
+    }
+
     pub fn default_branch(mut self) -> Result<String, Error> {
         let branch = self.list(&["HEAD"])?.into_iter().find_map(|reference| match reference {
             Ref::Symbolic { target, .. } => Some(target.to_str().ok()?.strip_prefix(BRANCHES)?.to_owned()),
@@ -102,11 +134,8 @@ impl Session {
     /// The reference of that name, or without one all branches. Never empty.
     fn tips(&mut self, name: Option<&str>) -> Result<Vec<Tip>, Error> {
         let listed = self.list(&[name.unwrap_or(BRANCHES)])?;
-        let tips = listed.iter().map(Ref::unpack).filter_map(|(found, object, peeled)| {
-            let tip = Tip { object: object?.to_owned(), commit: peeled.or(object)?.to_owned() };
-            name.is_none_or(|name| found == name).then_some(tip)
-        });
-        let tips: Vec<_> = tips.collect();
+        let named = listed.iter().filter(|found| name.is_none_or(|name| found.unpack().0 == name));
+        let tips: Vec<_> = named.filter_map(Tip::of).collect();
         if !tips.is_empty() {
             return Ok(tips);
         }

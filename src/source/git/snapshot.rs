@@ -14,7 +14,7 @@ use gix::odb::pack::cache::DecodeEntry;
 
 use crate::source::pack::{Child, Content, Kind, Origin, PackError, PackOptions, Packed, pack};
 
-const HASH: gix::hash::Kind = gix::hash::Kind::Sha1;
+pub(super) const HASH: gix::hash::Kind = gix::hash::Kind::Sha1;
 const DELTA_CACHE_BYTES: usize = 16 << 20;
 
 pub struct Snapshot {
@@ -23,8 +23,8 @@ pub struct Snapshot {
     pub commit: String,
     /// The first line of the commit's message.
     pub subject: String,
-    tree: ObjectId,
-    objects: Objects,
+    pub(super) tree: ObjectId,
+    pub(super) objects: Objects,
 }
 
 impl Snapshot {
@@ -49,14 +49,14 @@ impl Snapshot {
     }
 }
 
-struct Objects {
+pub(super) struct Objects {
     bundle: Bundle,
     decoder: RefCell<(gix::zlib::Inflate, DeltaCache)>,
 }
 
 impl Objects {
     /// A missing object is an error, so an incomplete pack never becomes a smaller tree.
-    fn read(&self, id: ObjectId, expected: ObjectKind) -> io::Result<Vec<u8>> {
+    pub fn read(&self, id: ObjectId, expected: ObjectKind) -> io::Result<Vec<u8>> {
         let (inflate, cache) = &mut *self.decoder.borrow_mut();
         let mut data = Vec::new();
         match self.bundle.find(&id, &mut data, inflate, cache).map_err(io::Error::other)? {

@@ -11,5 +11,6 @@ mod health;
 mod moving;
 mod observed;
 mod pruning;
+mod remote_bases;
 pub mod rig;
 mod tenants;

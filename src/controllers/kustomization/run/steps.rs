@@ -52,10 +52,10 @@ impl Run<'_> {
         let (key, generation) = (self.report.pass.key().clone(), self.report.pass.metadata().generation);
         let has_references = self.spec.post_build.is_some() || self.spec.decryption.is_some();
         if std::mem::take(&mut self.memory.schedule.owes_references)
-            && has_references
             && let Some(build) = &mut self.memory.build
+            && (has_references || build.rendered.as_ref().is_some_and(|rendered| rendered.follows_remote))
         {
-            // The renderer gives it back at no cost if the variables and keys are as they were.
+            // The renderer gives it back if the variables, keys and remote bases are as they were.
             build.rendered = None;
         }
         let last = self.memory.build.as_ref();

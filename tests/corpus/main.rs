@@ -3,13 +3,15 @@
 //! To add a case, make a folder in `tests/builds/` and run `kustomize build . > expected.yaml` in it.
 //! The two larger sets run when `../shared/corpus` is there.
 
+mod random;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use lockstep::kustomize::{self, Cause, Error, LoadRestrictor, Options, ParseCache};
+use lockstep::kustomize::{self, Error, LoadRestrictor, Options, ParseCache};
 use lockstep::manifest::{FileTree, MemoryTree};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
@@ -81,19 +83,16 @@ fn our_cases_print_what_kustomize_prints() {
 #[test]
 fn upstream_cases_print_the_same_or_fail_too() {
     let Some(folders) = unpack("kustomize-upstream.tar.gz") else { return };
-    let (mut same, mut refused, mut wrong) = (0, Vec::new(), Vec::new());
+    let (mut same, mut wrong) = (0, Vec::new());
     for (name, tree) in &folders {
         let Ok(case) = tree.read("case.json") else { continue };
         match (serde_json::from_slice::<Case>(&case).unwrap().build(tree, None), tree.read("expected.yaml")) {
             (Ok(printed), Ok(expected)) if printed.as_bytes() == expected => same += 1,
             (Err(_), Err(_)) => same += 1,
-            (Err(error), Ok(_)) if matches!(error.cause(), Cause::Unsupported(_)) => refused.push(name),
             (result, _) => wrong.push(format!("{name}: {:?}", result.err().map(|error| error.to_string()))),
         }
     }
-    assert!(wrong.is_empty(), "{wrong:#?}");
-    // The two that are refused have a schema in a comment.
-    assert!(same > 0 && refused.len() <= 2, "{same} are the same, and these are refused: {refused:#?}");
+    assert!(same > 0 && wrong.is_empty(), "{same} are the same, but not these: {wrong:#?}");
 }
 
 #[test]

@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: a
+  labels: {copy: old}
+spec:
+  selector: null

@@ -1,0 +1,3 @@
+resources: [widget.yaml]
+configMapGenerator:
+  - {name: marked, files: [marked.txt]}
