@@ -106,11 +106,9 @@ pub async fn register(manager: &mut Manager, options: Options) {
         manager.register(started);
     }
     if options.controllers.contains(&Name::ResourceGroup) {
-        manager.register(Ok::<_, Infallible>(ResourceGroups {
-            cluster: cluster.clone(),
-            options: options.resource_group,
-            no_cross_namespace_refs: options.kustomization.no_cross_namespace_refs,
-        }));
+        let is_confined = options.kustomization.no_cross_namespace_refs;
+        let controller = ResourceGroups::new(cluster.clone(), options.resource_group, is_confined);
+        manager.register(Ok::<_, Infallible>(controller));
     }
     if options.controllers.contains(&Name::RsyncFinalizer) {
         rsync_finalizer::register(manager, &options.kustomization.for_sync(), &Syncers::default());

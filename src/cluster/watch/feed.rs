@@ -15,11 +15,13 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{FIRST_LIST_PATIENCE, Key, Kind, Scope, Shown, Store, View};
+use super::{Key, Kind, Scope, Shown, Store, View};
 use crate::cluster::client::DEADLINE;
 
 /// Under the idle limits of common load balancers, which drop a quiet connection without a word.
 const WATCH_SECONDS: u32 = 200;
+/// A page is in memory several times over while it is decoded, and many kinds are listed at once.
+const PAGE_SIZE: u32 = 100;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// Asking again will not help until someone changes a role or installs a CRD.
@@ -28,25 +30,21 @@ const LONGEST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(60);
 pub struct Feed<T> {
     pub kind: Arc<Kind>,
     pub store: Arc<Mutex<Store<T>>>,
-    pub started: CancellationToken,
+    pub listed: CancellationToken,
 }
 
 impl<T: View> Feed<T> {
     pub async fn run(self, kube: kube::Client, scope: Scope) {
         if !self.kind.watchable {
-            return self.started.cancel();
+            return self.listed.cancel();
         }
-        let config = watcher::Config::default().timeout(WATCH_SECONDS);
+        let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
         let config = match &scope {
             Scope::All | Scope::Subscribed => config,
             Scope::Labelled(label) => config.labels(label),
             Scope::Named(name) => config.fields(&format!("metadata.name={name}")),
         };
-        let stop_waiting = async {
-            sleep(FIRST_LIST_PATIENCE).await;
-            self.started.cancel();
-        };
-        tokio::join!(stop_waiting, self.watch_forever(kube::Api::all_with(kube, &*self.kind), config));
+        self.watch_forever(kube::Api::all_with(kube, &*self.kind), config).await;
     }
 
     /// A watcher that resumes after an error does not say when it has caught up. A new list does.
@@ -56,7 +54,7 @@ impl<T: View> Feed<T> {
             let began = Instant::now();
             let error = self.watch_until_error(api.clone(), config.clone()).await;
             self.store.lock().mark_down();
-            self.started.cancel();
+            self.listed.cancel();
             let longest = if error.as_ref().is_some_and(is_refusal) {
                 LONGEST_RETRY_WHEN_REFUSED
             } else {
@@ -87,7 +85,7 @@ impl<T: View> Feed<T> {
                 Ok(Event::InitDone) => {
                     listing = false;
                     self.store.lock().complete_list();
-                    self.started.cancel();
+                    self.listed.cancel();
                 }
             }
         }

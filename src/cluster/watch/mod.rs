@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -59,8 +60,9 @@ pub struct Watch<T> {
     kind: Arc<Kind>,
     scope: Scope,
     store: Arc<Mutex<Store<T>>>,
-    /// Fires once the first list has arrived, failed or taken too long.
-    started: CancellationToken,
+    /// Fires once the first list has arrived or failed.
+    listed: CancellationToken,
+    began: Instant,
     _feed: AbortOnDropHandle<()>,
 }
 
@@ -78,10 +80,11 @@ impl Watches {
         }
         let scope = name.2.clone();
         let store = Arc::new(Mutex::new(Store::new(scope != Scope::Subscribed)));
-        let started = CancellationToken::new();
-        let feed = feed::Feed { kind: kind.clone(), store: store.clone(), started: started.clone() };
+        let listed = CancellationToken::new();
+        let feed = feed::Feed { kind: kind.clone(), store: store.clone(), listed: listed.clone() };
         let _feed = AbortOnDropHandle::new(tokio::spawn(feed.run(self.kube.clone(), scope.clone())));
-        let watch = Arc::new(Watch { kind: kind.clone(), scope, store, started, _feed });
+        let watch =
+            Arc::new(Watch { kind: kind.clone(), scope, store, listed, began: Instant::now(), _feed });
         running.retain(|_, watch| watch.strong_count() > 0);
         running.insert(name, Arc::<Watch<T>>::downgrade(&watch));
         watch
@@ -99,7 +102,18 @@ impl<T: View> Watch<T> {
 
     /// Returns once the watch is of use, or has proved slow or broken.
     pub async fn started(&self) {
-        self.started.cancelled().await;
+        self.listed_within(FIRST_LIST_PATIENCE).await;
+    }
+
+    /// Returns once the first list has arrived or failed, or the watch is older than `patience`.
+    pub fn listed_within(&self, patience: Duration) -> impl Future<Output = ()> + Send + use<T> {
+        let (listed, deadline) = (self.listed.clone(), self.began + patience);
+        async move { drop(timeout_at(deadline, listed.cancelled()).await) }
+    }
+
+    /// Whether [`Self::listed_within`] would wait.
+    pub fn is_listing_within(&self, patience: Duration) -> bool {
+        !self.listed.is_cancelled() && self.began.elapsed() < patience
     }
 
     /// The object as last shown, even if the watch has since gone down.

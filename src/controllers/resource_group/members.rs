@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::definitions::Definitions;
-use super::of_kind::{Context, OfKind};
+use super::of_kind::{Context, LIST_PATIENCE, OfKind};
 use crate::api::resource_group::{MemberReference, ResourceGroupSpec, SubgroupReference};
 use crate::cluster::{Cluster, Key, MemberFacts, Summary};
 use crate::health::Status;
@@ -44,12 +45,20 @@ impl Reading<'_> {
     }
 }
 
+#[derive(PartialEq)]
+pub enum Refreshed {
+    Wholly,
+    /// The group is woken when they have arrived. Meanwhile others can join the same watches.
+    AwaitingLists,
+}
+
 #[derive(Default)]
 pub struct Members {
     /// By API group, and then by kind.
     kinds: HashMap<String, HashMap<String, OfKind>>,
     definitions: Option<Definitions>,
-    /// Set while a pass is already due at a time that no change may bring forward.
+    list_wait: Option<AbortOnDropHandle<()>>,
+    /// Set while the next pass is settled, and no change of a member may bring it forward.
     muted: Arc<AtomicBool>,
 }
 
@@ -76,9 +85,14 @@ impl Members {
     }
 
     /// Finds out what no watch shows. What it has learnt stays if it is cut short.
-    pub async fn refresh(&mut self, cluster: &Cluster, waker: Waker, only_namespace: Option<&str>) {
+    pub async fn refresh(
+        &mut self,
+        cluster: &Cluster,
+        waker: Waker,
+        only_namespace: Option<&str>,
+    ) -> Refreshed {
         if self.kinds.is_empty() {
-            return;
+            return Refreshed::Wholly;
         }
         let definitions = match &mut self.definitions {
             Some(definitions) => definitions,
@@ -88,7 +102,7 @@ impl Members {
             let kinds = self.kinds.get_mut(&api_group).into_iter().flat_map(HashMap::values_mut);
             kinds.for_each(|of_kind| of_kind.doubt_definition(changed));
         }
-        let muted = self.muted.clone();
+        let (muted, when_listed) = (self.muted.clone(), waker.clone());
         let wake = Arc::new(move || {
             if !muted.load(Ordering::SeqCst) {
                 waker.wake();
@@ -96,7 +110,20 @@ impl Members {
         });
         let context = Context::new(cluster, wake, only_namespace);
         let kinds = self.kinds.values_mut().flat_map(HashMap::values_mut);
-        join_all(Vec::from_iter(kinds.map(|of_kind| of_kind.refresh(&context)))).await;
+        let listing = join_all(Vec::from_iter(kinds.map(|of_kind| of_kind.join_watch(&context)))).await;
+        let lists = Vec::from_iter(listing.iter().flatten().map(|watch| watch.listed_within(LIST_PATIENCE)));
+        if !lists.is_empty() {
+            self.mute(true);
+            self.list_wait = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                join_all(lists).await;
+                when_listed.wake();
+            })));
+            return Refreshed::AwaitingLists;
+        }
+        self.list_wait = None;
+        let kinds = self.kinds.values_mut().flat_map(HashMap::values_mut);
+        join_all(Vec::from_iter(kinds.map(|of_kind| of_kind.ask_for_the_rest(&context)))).await;
+        Refreshed::Wholly
     }
 
     pub fn read(&self, member: &MemberReference) -> Reading<'_> {

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
 
 use crate::api::conditions::Conditions;
 use crate::api::config_sync::{self, INVENTORY_ID_LABEL, MANAGED_BY, MANAGED_BY_LABEL, SYSTEM_NAMESPACE};
@@ -21,14 +22,16 @@ use crate::cluster::Cluster;
 use crate::kustomize::LabelSelector;
 use crate::manager::{self, Controller, Managed, Next, Settings};
 use crate::metrics::{self, GroupGauges};
-use members::Members;
+use members::{Members, Refreshed};
 use pace::Pace;
 use status::Group;
 
 type Pass = manager::Pass<ResourceGroup>;
 
-/// Many, so that at start-up the groups join a watch before its first list passes over their members.
-const WORKERS: usize = 256;
+/// Enough that groups with members that are slow to answer do not hold up the rest.
+const WORKERS: usize = 32;
+/// A write takes many times the memory of the status that it holds.
+const WRITERS: usize = 4;
 /// A new generation that takes longer to judge is first shown as reconciling.
 const AT_ONCE: Duration = Duration::from_secs(1);
 
@@ -45,10 +48,11 @@ fn parse_selector(text: &str) -> Result<Arc<LabelSelector>, String> {
 }
 
 pub struct ResourceGroups {
-    pub cluster: Cluster,
-    pub options: Options,
+    cluster: Cluster,
+    options: Options,
     /// Members in other namespaces than their group's are not read.
-    pub no_cross_namespace_refs: bool,
+    no_cross_namespace_refs: bool,
+    writers: Semaphore,
 }
 
 #[derive(Default)]
@@ -57,6 +61,8 @@ pub struct Memory {
     generation: i64,
     members: Members,
     pace: Pace,
+    /// Set while judging spans passes.
+    judging_since: Option<Instant>,
     gauges: Option<GroupGauges>,
 }
 
@@ -101,8 +107,7 @@ impl Controller for ResourceGroups {
         }
         memory.gauges.get_or_insert_with(|| gauges::of_group(pass.key()));
         // Until the applier has stored what it did, the entries are those of an older spec.
-        if pass.status.observed_generation != generation && pass.label(config_sync::SYNC_NAME_LABEL).is_some()
-        {
+        if is_new_generation(pass) && pass.label(config_sync::SYNC_NAME_LABEL).is_some() {
             return Ok(Next::WhenWoken);
         }
         match memory.pace.awaited_turn(Instant::now()) {
@@ -118,6 +123,10 @@ impl Controller for ResourceGroups {
 }
 
 impl ResourceGroups {
+    pub fn new(cluster: Cluster, options: Options, no_cross_namespace_refs: bool) -> Self {
+        Self { cluster, options, no_cross_namespace_refs, writers: Semaphore::new(WRITERS) }
+    }
+
     fn selects(&self, pass: &Pass) -> bool {
         let selector = self.options.resource_group_selector.as_ref();
         pass.label(MANAGED_BY_LABEL) == Some(MANAGED_BY)
@@ -125,14 +134,21 @@ impl ResourceGroups {
     }
 
     async fn report(&self, pass: &mut Pass, memory: &mut Memory) -> Result<Next, manager::Error> {
-        let (began, members) = (Instant::now(), &mut memory.members);
+        let began = *memory.judging_since.get_or_insert_with(Instant::now);
+        let members = &mut memory.members;
         members.mute(false);
-        let is_in_time = self.refresh(pass, members).await?;
+        let refreshed = self.refresh(pass, members, began + AT_ONCE).await?;
+        if refreshed == Some(Refreshed::AwaitingLists) {
+            return Ok(Next::earliest([is_new_generation(pass).then_some(began + AT_ONCE)]));
+        }
+        memory.judging_since = None;
+        let _permit = self.writers.acquire().await;
         let group = group_of(pass);
-        let (status, next) = if is_in_time {
-            (group.judged(&pass.spec, |member| members.read(member)), members.next_look(group.now))
-        } else {
-            (group.timed_out(), Some(Instant::now()))
+        let (status, next) = match refreshed {
+            Some(_) => {
+                (group.judged(&pass.spec, |member| members.read(member)), members.next_look(group.now))
+            }
+            None => (group.timed_out(), Some(Instant::now())),
         };
         metrics::observe_group_pass(&status.conditions[1].reason, began.elapsed());
         if let Some(gauges) = &memory.gauges {
@@ -143,23 +159,34 @@ impl ResourceGroups {
             return Ok(Next::At(turn));
         }
         pass.status = status;
+        pass.save().await?;
         Ok(Next::earliest([next]))
     }
 
-    /// Whether the members were all judged within the time limit.
-    async fn refresh(&self, pass: &mut Pass, members: &mut Members) -> Result<bool, manager::Error> {
+    /// `None` if the time limit was reached.
+    async fn refresh(
+        &self,
+        pass: &mut Pass,
+        members: &mut Members,
+        show_start_at: Instant,
+    ) -> Result<Option<Refreshed>, manager::Error> {
         let deadline = Instant::now() + time_limit(&pass.spec);
         let only_namespace = confinement(pass).filter(|_| self.no_cross_namespace_refs).map(String::from);
         let mut refresh = pin!(members.refresh(&self.cluster, pass.waker(), only_namespace.as_deref()));
-        if pass.status.observed_generation != pass.metadata().generation {
-            if timeout(AT_ONCE, &mut refresh).await.is_ok() {
-                return Ok(true);
+        let mut early = None;
+        if is_new_generation(pass) {
+            early = timeout_at(show_start_at, &mut refresh).await.ok();
+            if early != Some(Refreshed::Wholly) && Instant::now() >= show_start_at {
+                pass.status = group_of(pass).started();
+                pass.save_if_current().await?;
             }
-            pass.status = group_of(pass).started();
-            pass.save_if_current().await?;
         }
-        Ok(timeout_at(deadline, refresh).await.is_ok())
+        Ok(if early.is_some() { early } else { timeout_at(deadline, refresh).await.ok() })
     }
+}
+
+fn is_new_generation(pass: &Pass) -> bool {
+    pass.status.observed_generation != pass.metadata().generation
 }
 
 fn group_of(pass: &Pass) -> Group<'_> {

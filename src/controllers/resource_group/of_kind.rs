@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 use super::members::Reading;
-use crate::cluster::{Cached, Cluster, Error, Followed, Key, Kind, Scope, Summary};
+use crate::cluster::{Cached, Cluster, Error, Followed, Key, Kind, Scope, Summary, Watch};
 use crate::health::Status;
 use crate::manager::Backoff;
 
@@ -18,6 +18,8 @@ use crate::manager::Backoff;
 const REQUESTS_IN_FLIGHT: usize = 8;
 /// A member that takes longer is unknown, and holds up the others no further.
 const READ_DEADLINE: Duration = Duration::from_secs(5);
+/// How long the first list of a watch may take before members are asked for without it.
+pub const LIST_PATIENCE: Duration = Duration::from_secs(3);
 const RETRIES: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
 /// Discovery follows a CRD a moment later, so a change is looked into twice.
 const DISCOVERY_LAG: Duration = Duration::from_secs(1);
@@ -61,7 +63,7 @@ pub struct OfKind {
     /// Since the definition was last seen to change.
     lookups: u32,
     /// By the key in the spec. `None` while the kind is not served, and for one that may not be read.
-    members: HashMap<Key, Option<Member>>,
+    members: HashMap<Key, Option<Box<Member>>>,
 }
 
 #[derive(PartialEq)]
@@ -104,30 +106,34 @@ impl OfKind {
         (self.look_up_at, self.lookups) = (Some(changed), 0);
     }
 
-    pub async fn refresh(&mut self, context: &Context<'_>) {
+    /// Returns the watch if its first list is worth waiting for.
+    pub async fn join_watch(&mut self, context: &Context<'_>) -> Option<Arc<Watch<Summary>>> {
         if self.served == Served::NotLookedUp || self.look_up_at.is_some_and(|due| due <= Instant::now()) {
             self.look_up(context).await;
         }
+        let Served::At(kind) = &self.served else { return None };
+        self.follow(&kind.clone(), context);
+        let watch = self.members.values().flatten().next()?.followed.watch();
+        watch.is_listing_within(LIST_PATIENCE).then(|| watch.clone())
+    }
+
+    /// Asks the server for what the watch does not show.
+    pub async fn ask_for_the_rest(&mut self, context: &Context<'_>) {
         let Served::At(kind) = &self.served else { return };
-        let kind = kind.clone();
-        self.follow(&kind, context);
-        if let Some(member) = self.members.values().flatten().next() {
-            member.followed.watch().started().await;
-        }
         let (now, mut by_namespace) = (Instant::now(), HashMap::<_, Vec<_>>::new());
         for member in self.members.values_mut().flatten() {
             if member.followed.is_watched() {
                 member.last_request = None;
             } else if member.last_request.as_ref().is_none_or(|last| last.repeat_at <= now) {
-                by_namespace.entry(member.followed.key().namespace.clone()).or_default().push(member);
+                by_namespace.entry(member.followed.key().namespace.clone()).or_default().push(&mut **member);
             }
         }
         let reads =
-            by_namespace.into_iter().map(|(namespace, members)| read_all(context, &kind, namespace, members));
+            by_namespace.into_iter().map(|(namespace, members)| read_all(context, kind, namespace, members));
         if join_all(Vec::from_iter(reads)).await.contains(&PathIs::Unserved) {
             self.look_up_at.get_or_insert(Instant::now());
         }
-        self.members.values_mut().flatten().for_each(Member::log_if_unknown);
+        self.members.values_mut().flatten().for_each(|member| member.log_if_unknown());
     }
 
     pub fn read(&self, key: &Key) -> Reading<'_> {
@@ -206,7 +212,7 @@ impl OfKind {
                 }
             };
             let followed = Followed::new(watch, kind.key(&key.namespace, &key.name), on_change);
-            *slot = Some(Member { followed, last_request: None, logged: None });
+            *slot = Some(Box::new(Member { followed, last_request: None, logged: None }));
         }
     }
 }
