@@ -74,6 +74,11 @@ impl Kind {
         ObjectId::new(&self.group, &self.name, &key.namespace, &key.name)
     }
 
+    /// False for a key that no object of this kind can have.
+    pub fn can_hold(&self, key: &Key) -> bool {
+        self.object_path(key).is_ok()
+    }
+
     /// An empty namespace means all.
     pub(super) fn collection_path(&self, namespace: &str) -> Result<String, Error> {
         let root = if self.group.is_empty() { "api" } else { "apis" };

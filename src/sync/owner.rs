@@ -58,7 +58,10 @@ impl Owner {
     }
 
     pub fn owns(&self, object: &Value) -> bool {
-        self.named_by(object).map_or(self.dialect.deletion.takes_unmarked, |owner| owner == self.id)
+        let is_unmarked =
+            || self.dialects().all(|dialect| (dialect.read_owner)(&object["metadata"]).is_none());
+        self.named_by(object)
+            .map_or_else(|| self.dialect.deletion.takes_unmarked && is_unmarked(), |owner| owner == self.id)
     }
 
     pub fn belongs_to_another(&self, object: &Value) -> bool {

@@ -191,6 +191,7 @@ fn is_new_generation(pass: &Pass) -> bool {
 
 fn group_of(pass: &Pass) -> Group<'_> {
     Group {
+        members: pass.spec.resources.len() + pass.spec.subgroups.len(),
         generation: pass.metadata().generation,
         inventory_id: pass.label(INVENTORY_ID_LABEL).unwrap_or_default(),
         confined_to: confinement(pass),

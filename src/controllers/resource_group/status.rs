@@ -18,7 +18,12 @@ const UNOWNED: &str = "This object is not owned by any inventory object. \
 const TIMED_OUT: &str =
     "Exceed timeout, the .status.observedGeneration and .status.resourceStatuses fields are old.";
 
+/// Members' messages are cut, so that they cannot make the status too large to store.
+const LONGEST_MESSAGE: usize = 4096;
+const MESSAGE_BYTES_IN_ALL: usize = 512 << 10;
+
 pub struct Group<'a> {
+    pub members: usize,
     pub generation: i64,
     pub inventory_id: &'a str,
     /// The only namespace where it may see the messages of objects that it does not own.
@@ -94,14 +99,20 @@ impl Group<'_> {
     fn conditions_of(&self, reading: &Reading, stored: &[Condition]) -> Vec<Condition> {
         let Reading::Present { namespace, summary } = reading else { return Vec::new() };
         let owner = &*summary.member.owner;
-        let is_ours = !owner.is_empty() && owner == self.inventory_id;
+        // A tenant can label its group with another namespace's id.
+        let is_forged =
+            owner.split_once('_').is_some_and(|(namespace, _)| self.confined_to != Some(namespace));
+        let is_ours = !owner.is_empty() && owner == self.inventory_id && !is_forged;
         let is_private =
             !is_ours && !namespace.is_empty() && self.confined_to.is_some_and(|own| own != *namespace);
         let own = summary.member.at(self.now).conditions.iter().cloned();
         let show = |mut condition: Condition| {
-            if is_private {
-                condition.message.clear();
-            }
+            let room = if is_private {
+                0
+            } else {
+                (MESSAGE_BYTES_IN_ALL / self.members.max(1)).min(LONGEST_MESSAGE)
+            };
+            condition.message.truncate(condition.message.floor_char_boundary(room));
             self.dated(condition, stored)
         };
         own.chain(overlap(owner, self.inventory_id)).map(show).collect()
@@ -262,6 +273,7 @@ mod tests {
 
     fn group<'a>(stored: &'a ResourceGroupStatus, now: &str) -> Group<'a> {
         Group {
+            members: 1,
             generation: 2,
             inventory_id: "ours",
             confined_to: Some("shop"),
@@ -311,6 +323,26 @@ mod tests {
             let entry = judge(&group, namespace, &stalled_pod(owner)).resource_statuses.remove(0);
             assert_eq!((&*entry.status, &*entry.conditions[0].reason), ("Failed", "Broken"));
             assert!(entry.conditions.iter().all(|c| c.message.is_empty() != is_shown), "{namespace} {owner}");
+        }
+    }
+
+    #[test]
+    fn another_namespaces_id_on_the_group_reveals_nothing() {
+        let stored = Default::default();
+        for (id, is_shown) in [("shop_sync", true), ("bank_sync", false)] {
+            let group = Group { inventory_id: id, ..group(&stored, "2030-01-01T00:00:00Z") };
+            let entry = judge(&group, "bank", &stalled_pod(id)).resource_statuses.remove(0);
+            assert_eq!(entry.conditions[0].message == "private", is_shown, "{id}");
+        }
+    }
+
+    #[test]
+    fn long_messages_are_cut_to_a_share_of_the_status() {
+        let (stored, mut pod) = (Default::default(), stalled_pod("ours"));
+        pod["status"]["conditions"][0]["message"] = "é".repeat(500_000).into();
+        for (members, longest) in [(1, LONGEST_MESSAGE), (4096, 128)] {
+            let status = judge(&Group { members, ..group(&stored, "2030-01-01T00:00:00Z") }, "shop", &pod);
+            assert_eq!(status.resource_statuses[0].conditions[0].message.len(), longest);
         }
     }
 

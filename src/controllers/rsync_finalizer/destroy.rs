@@ -17,10 +17,13 @@ use crate::manifest::ObjectId;
 use crate::sync::{Change, Inventory, Layering, Ledger, Owner, PruneRules, Target};
 
 /// How far an attempt got.
+#[derive(Default)]
 pub struct Progress {
     pub errors: Vec<String>,
     /// Objects are on their way out.
     pub is_waiting: bool,
+    /// Another owner has yet to empty a Namespace or CRD. Its going wakes the run.
+    pub awaits_others: bool,
 }
 
 impl<K: RSync> RSyncFinalizer<K> {
@@ -31,7 +34,7 @@ impl<K: RSync> RSyncFinalizer<K> {
         timeout: Duration,
     ) -> Result<Progress, Error> {
         let Some(stored) = StoredInventory::read(&self.cluster, pass.key()).await? else {
-            return Ok(Progress { errors: Vec::new(), is_waiting: false });
+            return Ok(Progress::default());
         };
         let target = self.target(pass);
         let (members, outsiders) = self.split_by_reach(pass, &target.owner.id, stored.members()).await?;
@@ -52,7 +55,8 @@ impl<K: RSync> RSyncFinalizer<K> {
         stored.reduce_to(&self.cluster.client, pass.key(), &stored.survivors(&pruned)).await?;
         Ok(Progress {
             errors: pruned.setbacks.iter().map(conditions::describe).collect(),
-            is_waiting: !pruned.terminating.is_empty() || !pruned.awaiting_others.is_empty(),
+            is_waiting: !pruned.terminating.is_empty(),
+            awaits_others: !pruned.awaiting_others.is_empty(),
         })
     }
 

@@ -59,6 +59,8 @@ pub static CONFIG_SYNC: Dialect = Dialect {
             "kube-public",
             "kube-node-lease",
             "gatekeeper-system",
+            // Deleting it would finalize every other RootSync.
+            SYSTEM_NAMESPACE,
         ],
         disown,
     },

@@ -237,7 +237,7 @@ impl<K: RSync> RSyncFinalizer<K> {
         let progress = match attempt {
             Err(Error::Request(error)) if error.is_conflict() => return Err(manager::Error::Superseded),
             attempt => attempt
-                .unwrap_or_else(|error| Progress { errors: vec![error.to_string()], is_waiting: false }),
+                .unwrap_or_else(|error| Progress { errors: vec![error.to_string()], ..Progress::default() }),
         };
         Ok(conclude(pass, memory, progress))
     }
@@ -257,13 +257,13 @@ impl<K: RSync> RSyncFinalizer<K> {
 fn conclude<K: RSync>(
     pass: &mut Pass<K>,
     memory: &mut Memory,
-    Progress { errors, is_waiting }: Progress,
+    Progress { errors, is_waiting, awaits_others }: Progress,
 ) -> Next {
     conditions::set_errors(&mut pass.status, &errors, Time::now());
     if !errors.is_empty() && pass.status != *pass.saved_status() {
         tracing::error!(errors = errors.join("\n"), "Finalization failed, and will be tried again");
     }
-    let delay = match (is_waiting, errors.is_empty()) {
+    let delay = match (is_waiting, errors.is_empty() && !awaits_others) {
         (false, true) => return Next::Done,
         (true, _) => POLL_INTERVAL,
         (false, false) => RETRIES.after(memory.failed_attempts),
@@ -276,7 +276,7 @@ async fn reason_to_leave_everything<K: RSync>(
     pass: &Pass<K>,
 ) -> Result<Option<&'static str>, cluster::Error> {
     // Its rights and its objects go with the namespace, which would wait for it for ever.
-    if pass.key().namespace != SYSTEM_NAMESPACE && pass.is_namespace_going().await? {
+    if pass.is_namespace_going().await? {
         return Ok(Some("the namespace is being deleted"));
     }
     // Uninstalling must not empty the cluster.

@@ -92,7 +92,7 @@ pub async fn read(
     let discovery = &target.cluster.discovery;
     let read_at = async |kind: Arc<Kind>| {
         let key = kind.key(&id.namespace, &id.name);
-        if kind.namespaced && key.namespace.is_empty() {
+        if !kind.can_hold(&key) {
             return Ok(None);
         }
         let object = target.cluster.client.get(&kind, &key).await?;

@@ -1,13 +1,14 @@
 //! Carries out the decisions in order, and notes what became of each object.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use super::layers::Graph;
 use super::object::{Candidate, Found, Outcome};
-use super::plan::{self, Circumstances, HoldReason, Live, Obstacle};
+use super::plan::{self, Circumstances, Decision, HoldReason, Live, Obstacle};
 use super::{Entry, Leaving, PruneRules, Pruned, Setback};
 use crate::cluster::Cached;
 use crate::manifest::ObjectId;
@@ -48,7 +49,13 @@ impl Ledger {
                     if let Some(obstacle) = obstacle_below(&candidate.id, &outcome) {
                         let needed =
                             graph.needed_by(index).iter().filter_map(|needed| lives[*needed].as_ref());
-                        needed.for_each(|live| circumstances.obstruct(live, obstacle.clone()));
+                        // The owner that is waited for must not wait in turn.
+                        let is_passed_on = |live: &&Live| {
+                            obstacle != Obstacle::OthersAreLeaving || !self.is_departing_owner(live)
+                        };
+                        needed
+                            .filter(is_passed_on)
+                            .for_each(|live| circumstances.obstruct(live, obstacle.clone()));
                     }
                     if let Ok(Outcome::Held(reason)) = &outcome {
                         held.push((candidate.id.clone(), reason.clone()));
@@ -59,6 +66,13 @@ impl Ledger {
             is_waiting = !pruned.terminating.is_empty();
         }
         held
+    }
+
+    fn is_departing_owner(&self, live: &Live) -> bool {
+        self.departing_owners
+            .iter()
+            .filter_map(|owner| owner.answered())
+            .any(|owner| *owner.uid == live.version.uid)
     }
 
     fn note(
@@ -125,8 +139,25 @@ fn graph_of(entries: &[Entry], circumstances: &mut Circumstances) -> Graph {
         if let Some(problem) = found.dependencies.problem.clone().or(cycle) {
             circumstances.obstruct(&found.live, Obstacle::OutOfOrder(problem));
         }
+        if graph.is_in_cycle(index) && plan::decide(Some(&found.live), circumstances) == Decision::Release {
+            hold_all_needed_by(entry, entries, circumstances);
+        }
     }
     graph
+}
+
+/// The graph lacks the edges of a cycle, and a later attempt will not see the object that is kept.
+fn hold_all_needed_by(kept: &Entry, entries: &[Entry], circumstances: &mut Circumstances) {
+    let mut unvisited: HashMap<_, _> =
+        entries.iter().filter_map(|it| Some((&it.candidate.id, it.found.as_ref()?))).collect();
+    let mut pending = Vec::from_iter(unvisited.remove(&kept.candidate.id));
+    while let Some(found) = pending.pop() {
+        for needed in found.dependencies.targets.iter().filter_map(|id| unvisited.remove(id)) {
+            circumstances
+                .obstruct(&needed.live, Obstacle::Harm(HoldReason::NeededBy(kept.candidate.id.clone())));
+            pending.push(needed);
+        }
+    }
 }
 
 /// What an object's outcome means for those that it depends on.

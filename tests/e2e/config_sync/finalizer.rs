@@ -246,3 +246,43 @@ async fn nothing_happens_until_whatever_syncs_has_stopped() {
     sync.until_gone().await;
     assert!(rig.live(&members[0]).await.is_none() && rig.live(&members[1]).await.is_none());
 }
+
+#[tokio::test]
+async fn what_others_own_or_a_kept_object_needs_stays_and_an_impossible_member_blocks_nothing() {
+    let rig = start().await;
+    let kept = with(
+        depending(config_map("kept", "1"), "/namespaces/default/ConfigMap/needed"),
+        annotation("client.lifecycle.config.k8s.io/deletion", "detach"),
+    );
+    let needed = depending(config_map("needed", "1"), "/namespaces/default/ConfigMap/kept");
+    let staying = [namespace(SYSTEM), kept, needed, config_map("flux", "1")];
+    let sync = Sync::deploy(
+        &rig,
+        SYSTEM,
+        "root-sync",
+        json!({}),
+        &[&staying[..], &[config_map("going", "1")]].concat(),
+    )
+    .await;
+    let labels =
+        json!({"kustomize.toolkit.fluxcd.io/name": "app", "kustomize.toolkit.fluxcd.io/namespace": NS});
+    rig.patch(&staying[3], json!({"metadata": {"labels": labels, "annotations": null}})).await;
+    let mut members = sync.inventory["spec"]["resources"].as_array().unwrap().clone();
+    members.push(json!({"group": "", "kind": "ConfigMap", "namespace": NS, "name": "x/"}));
+    rig.patch(&sync.inventory, json!({"spec": {"resources": members}})).await;
+    sync.delete().await;
+    sync.until_gone().await;
+    assert_eq!(deletes(&rig), ["configmaps/going", "resourcegroups/root-sync"]);
+}
+
+#[tokio::test]
+async fn a_namespace_that_waits_for_a_child_does_not_make_the_child_wait() {
+    let rig = start().await;
+    rig.cluster.create_namespace("shop").await;
+    let child = Sync::deploy(&rig, SYSTEM, "child", json!({}), &[inside("shop", config_map("a", "1"))]).await;
+    let shop = depending(namespace("shop"), &format!("configsync.gke.io/namespaces/{SYSTEM}/RootSync/child"));
+    let parent = Sync::deploy(&rig, SYSTEM, "parent", json!({}), &[shop.clone(), child.object.clone()]).await;
+    parent.delete().await;
+    parent.until_gone().await;
+    assert!(rig.live(&shop).await.is_none() && rig.live(&child.object).await.is_none());
+}

@@ -115,3 +115,59 @@ async fn data_is_held_while_a_peer_fails_to_build() {
     new.delete().await;
     rig.until_gone(&secret).await;
 }
+
+#[tokio::test]
+async fn only_real_relatives_keep_or_hold_objects() {
+    const RBAC: &str = "rbac.authorization.k8s.io/v1";
+    let rig = Rig::start().await;
+    rig.cluster.create_namespace("team").await;
+    let binding = |name: &str| {
+        let role =
+            json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
+        let subjects = json!([{"kind": "ServiceAccount", "name": name, "namespace": NS}]);
+        cluster_object(RBAC, "ClusterRoleBinding", name, json!({"roleRef": role, "subjects": subjects}))
+    };
+    let in_team = |object| with(object, json!({"metadata": {"namespace": "team"}}));
+    let (secret, moving) = (object("v1", "Secret", "dropped", json!({})), claim("moving"));
+    let nested = kustomization("nested", json!({}));
+    rig.cluster.apply(binding("admin")).await;
+    commit(
+        &rig,
+        &[
+            ("nested", &[kustomization("leaf", json!({}))]),
+            ("leaf", &[config_map("leaf", "1")]),
+            ("app", &[secret.clone(), binding("revoked")]),
+        ],
+    )
+    .await;
+    let app = kustomization("app", json!({}));
+    let root = rig
+        .deploy("root", json!({"serviceAccountName": "admin"}), &[app.clone(), nested, moving.clone()])
+        .await;
+    for name in ["app", "leaf"] {
+        rig.app(name).ready_at(&rig.publish().await).await;
+    }
+    let uid = rig.uid(&moving).await;
+
+    // A stranger claims our parent, and a tenant renders a child that it may not create.
+    let labels =
+        json!({"kustomize.toolkit.fluxcd.io/name": "root", "kustomize.toolkit.fluxcd.io/namespace": NS});
+    rig.cluster
+        .apply(in_team(with(kustomization("stranger", json!({})), json!({"metadata": {"labels": labels}}))))
+        .await;
+    commit(&rig, &[("tenant", &[kustomization("ghost", json!({}))]), ("ghost", &[binding("revoked")])]).await;
+    rig.create("tenant", json!({"serviceAccountName": "nobody"}))
+        .await
+        .failure("ReconciliationFailed", "Forbidden")
+        .await;
+    assert_eq!(inventory(&rig.app("app").update(&[]).await), [""; 0]);
+    assert!(rig.live(&secret).await.is_none() && rig.live(&binding("revoked")).await.is_none());
+
+    // A nested application leaves with its folders, while an object moves to a child in another namespace.
+    rig.git.git(&["rm", "-r", "nested", "leaf"]);
+    let child = in_team(kustomization("child", json!({"suspend": true, "sourceRef": {"namespace": NS}})));
+    root.ready_at(&commit(&rig, &[("root", &[app, child]), ("child", std::slice::from_ref(&moving))]).await)
+        .await;
+    rig.until_gone(&config_map("leaf", "1")).await;
+    assert_untouched(&rig, &moving, &uid).await;
+}

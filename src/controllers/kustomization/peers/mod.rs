@@ -25,6 +25,9 @@ use crate::render::Rendered;
 use crate::source::ArtifactTree;
 use crate::sync::{Failure, Inventory, Peers};
 
+/// How far up to look for an ancestor that is going. Parents may form a cycle.
+const GENERATIONS: usize = 16;
+
 #[derive(Deserialize)]
 struct Declared {
     #[serde(default)]
@@ -47,9 +50,8 @@ impl Declared {
 
 struct Peer {
     spec: KustomizationSpec,
-    /// As the cluster has it. A rendered one has been named by its parent's build instead.
-    live_parent: Option<Key>,
-    is_rendered: bool,
+    /// The ServiceAccount that it acts as, or that would have to create it.
+    identity: Option<Key>,
     wish: Wish,
 }
 
@@ -98,29 +100,23 @@ pub async fn survey(
     // An object moves in one commit, so peers of our source are built at ours, whatever has come since.
     let artifacts =
         own.map(|(artifact, _)| (own_source.clone(), Some(artifact.clone()))).into_iter().collect();
-    let mut survey = Survey {
-        controller,
-        live: &live,
-        artifacts,
-        trees: HashMap::new(),
-        peers: BTreeMap::new(),
-        unread: VecDeque::new(),
-    };
-    if let Some((_, rendered)) = own {
-        let wish = Wish::Build(rendered.clone());
-        survey.insert(
-            pass.key().clone(),
-            Peer { spec: (*pass.spec).clone(), live_parent: None, is_rendered: false, wish },
-        );
+    let (trees, peers, rendered, unread) = Default::default();
+    let mut survey =
+        Survey { controller, own: pass.key(), live: &live, artifacts, trees, peers, rendered, unread };
+    if let Some((_, build)) = own {
+        let (spec, identity) = ((*pass.spec).clone(), survey.identity(pass.key(), &pass.spec));
+        survey.insert(pass.key().clone(), Peer { spec, identity, wish: Wish::Build(build.clone()) });
     }
-    let own_parent = live.get(pass.key()).and_then(|object| object.decode::<Declared>().ok()?.parent());
-    for (key, object) in live.iter().filter(|(key, _)| *key != pass.key()) {
-        let Ok(declared) = object.decode::<Declared>() else { continue };
-        let parent = declared.parent();
-        if source::name(&key.namespace, &declared.spec.source_ref) == own_source
-            || (parent.is_some() && parent == own_parent)
+    // Anyone can write a parent's labels on a Kustomization, but not the parent's inventory.
+    let parent = survey.declared(pass.key()).and_then(|own| live.get(&own.parent()?));
+    let siblings: HashSet<_> = parent.and_then(|parent| stored_ids(parent)).into_iter().flatten().collect();
+    for key in live.keys().filter(|key| *key != pass.key()) {
+        let Some(Declared { spec, .. }) = survey.declared(key) else { continue };
+        if source::name(&key.namespace, &spec.source_ref) == own_source
+            || siblings.contains(&pass.siblings().kind().id(key))
         {
-            survey.add(key.clone(), declared.spec, parent, false).await;
+            let identity = survey.identity(key, &spec);
+            survey.add(key.clone(), spec, identity).await;
         }
     }
     survey.add_rendered().await;
@@ -129,29 +125,45 @@ pub async fn survey(
 
 struct Survey<'a> {
     controller: &'a Kustomizations,
+    own: &'a Key,
     live: &'a HashMap<Key, Arc<Whole>>,
     artifacts: HashMap<source::Name, Option<Artifact>>,
     /// By URL and digest, so that each is fetched, or fails, once.
     trees: HashMap<[String; 2], Option<Arc<ArtifactTree>>>,
     peers: BTreeMap<Key, Peer>,
+    /// The Kustomizations that a build holds.
+    rendered: HashSet<Key>,
     /// Peers whose builds have yet to be searched for Kustomizations.
     unread: VecDeque<Key>,
 }
 
 impl Survey<'_> {
-    async fn add(&mut self, key: Key, spec: KustomizationSpec, live_parent: Option<Key>, is_rendered: bool) {
-        let live = self.live.get(&key);
-        let is_going = live.is_some_and(|object| object.metadata.deletion_timestamp.is_some());
-        if is_going || spec.kube_config.is_some() {
+    fn declared(&self, key: &Key) -> Option<Declared> {
+        self.live.get(key)?.decode().ok()
+    }
+
+    fn is_being_deleted(&self, key: &Key) -> bool {
+        self.live.get(key).is_some_and(|object| object.metadata.deletion_timestamp.is_some())
+    }
+
+    fn identity(&self, key: &Key, spec: &KustomizationSpec) -> Option<Key> {
+        self.controller.service_account(spec).map(|name| Key::new(&key.namespace, name))
+    }
+
+    async fn add(&mut self, key: Key, spec: KustomizationSpec, identity: Option<Key>) {
+        let is_refused = self.controller.options.no_cross_namespace_refs
+            && source::key(&key.namespace, &spec.source_ref).namespace != key.namespace;
+        if is_refused || self.is_being_deleted(&key) || spec.kube_config.is_some() {
             return;
         }
+        let live = self.live.get(&key);
         let wish = match (self.artifact(&key, &spec).await, live.and_then(|object| stored_ids(object))) {
             (Some(artifact), _) => {
                 self.build(&key, &spec, &artifact).await.map_or(Wish::Unknown, Wish::Build)
             }
             (None, stored) => stored.map_or(Wish::Unknown, Wish::Stored),
         };
-        self.insert(key, Peer { spec, live_parent, is_rendered, wish });
+        self.insert(key, Peer { spec, identity, wish });
     }
 
     async fn build(
@@ -177,27 +189,48 @@ impl Survey<'_> {
     /// Each Kustomization takes the first spec that is rendered for it, so this ends.
     async fn add_rendered(&mut self) {
         while let Some(parent) = self.unread.pop_front() {
-            let Some(Peer { spec, wish: Wish::Build(build), .. }) = self.peers.get(&parent) else { continue };
-            // A tenant must not have us read another namespace's Secrets for a child that it could not create.
-            let (is_tenant, build) = (self.controller.service_account(spec).is_some(), build.clone());
-            let children =
-                build.objects.iter().filter(|object| object.id.is(KUSTOMIZE_GROUP, "Kustomization"));
-            for child in children.filter(|child| !is_tenant || child.id.namespace == parent.namespace) {
+            let Some(Peer { identity, wish: Wish::Build(build), .. }) = self.peers.get(&parent) else {
+                continue;
+            };
+            let (tenant, build) = (identity.clone(), build.clone());
+            for child in build.objects.iter().filter(|object| object.id.is(KUSTOMIZE_GROUP, "Kustomization"))
+            {
                 let key = Key::new(&child.id.namespace, &child.id.name);
-                let Ok(Declared { spec, .. }) = serde_json::from_slice(&child.json) else { continue };
-                match self.peers.get_mut(&key) {
-                    Some(peer) if peer.is_rendered || peer.spec == spec => peer.is_rendered = true,
-                    _ => self.add(key, spec, None, true).await,
+                if let Ok(Declared { spec, .. }) = serde_json::from_slice(&child.json) {
+                    self.add_child(&parent, tenant.as_ref(), key, spec).await;
                 }
             }
         }
     }
 
+    /// A tenant's build may hold a child that it has no right to create. Such a child gets none of the
+    /// powers that its spec claims, and replaces nobody.
+    async fn add_child(&mut self, parent: &Key, tenant: Option<&Key>, key: Key, spec: KustomizationSpec) {
+        let live = self.declared(&key);
+        let is_trusted = tenant.is_none() || parent == self.own;
+        let is_anothers =
+            !is_trusted && live.as_ref().is_some_and(|live| live.parent().as_ref() != Some(parent));
+        if is_anothers
+            || !self.rendered.insert(key.clone())
+            || self.peers.get(&key).is_some_and(|peer| peer.spec == spec)
+        {
+            return;
+        }
+        let identity = match &live {
+            _ if is_trusted => self.identity(&key, &spec),
+            Some(live) => self.identity(&key, &live.spec),
+            None => tenant.cloned(),
+        };
+        let reads_secrets = spec.post_build.is_some() || spec.decryption.is_some();
+        if !is_trusted && live.is_none() && key.namespace != parent.namespace && reads_secrets {
+            return self.insert(key, Peer { spec, identity, wish: Wish::Unknown });
+        }
+        self.add(key, spec, identity).await;
+    }
+
     async fn artifact(&mut self, key: &Key, spec: &KustomizationSpec) -> Option<Artifact> {
         let name = source::name(&key.namespace, &spec.source_ref);
-        if self.controller.options.no_cross_namespace_refs && name.1.namespace != key.namespace {
-            return None;
-        }
+
         if !self.artifacts.contains_key(&name) {
             self.artifacts
                 .insert(name.clone(), source::fetch_artifact(&self.controller.cluster, &name).await);
@@ -208,22 +241,19 @@ impl Survey<'_> {
     fn conclude(&self, pass: &Pass, stale: &Inventory) -> Peers {
         let stale: HashSet<_> = stale.keys().filter_map(|id| ObjectId::from_inventory_id(id).ok()).collect();
         let names: HashSet<_> = stale.iter().map(|id| &id.name).collect();
-        let identity = |key: &Key, spec| {
-            self.controller.service_account(spec).map(|name| Key::new(&key.namespace, name))
-        };
-        let (own_identity, kind) = (identity(pass.key(), &pass.spec), pass.siblings().kind());
+        let (own_identity, kind) = (self.identity(pass.key(), &pass.spec), pass.siblings().kind());
         let mut peers = Peers::default();
         for (key, peer) in &self.peers {
             let wanted: Vec<&ObjectId> = match &peer.wish {
                 Wish::Build(build) => build.objects.iter().map(|object| &object.id).collect(),
                 Wish::Stored(ids) => ids.iter().collect(),
-                Wish::Unknown if self.is_about_to_be_pruned(peer) => continue,
+                Wish::Unknown if self.is_about_to_be_pruned(key) => continue,
                 Wish::Unknown => {
                     peers.failing.get_or_insert_with(|| kind.id(key));
                     continue;
                 }
             };
-            let is_same_identity = identity(key, &peer.spec) == own_identity;
+            let is_same_identity = peer.identity == own_identity;
             // A tenant must not be able to keep its own revoked access alive.
             let may_keep = |id: &ObjectId| is_same_identity || !(id.is_rbac() || id.is("", "ServiceAccount"));
             for id in wanted.into_iter().filter(|id| names.contains(&id.name) && may_keep(id)) {
@@ -237,11 +267,16 @@ impl Survey<'_> {
         peers
     }
 
-    /// One that its parent no longer renders has usually lost its folder too. Nothing is moving there.
-    fn is_about_to_be_pruned(&self, peer: &Peer) -> bool {
-        let parent = peer.live_parent.as_ref().and_then(|parent| self.peers.get(parent));
-        !peer.is_rendered
-            && parent.is_some_and(|parent| parent.spec.prune && matches!(parent.wish, Wish::Build(_)))
+    /// One that is leaving Git, by itself or with an ancestor, has usually lost its folder too. Nothing
+    /// is moving there.
+    fn is_about_to_be_pruned(&self, key: &Key) -> bool {
+        let lineage = std::iter::successors(Some(key.clone()), |key| {
+            self.declared(key).filter(|_| !self.rendered.contains(key))?.parent()
+        });
+        lineage.skip(1).take(GENERATIONS).any(|ancestor| {
+            let has_dropped_it = |parent: &Peer| parent.spec.prune && matches!(parent.wish, Wish::Build(_));
+            self.is_being_deleted(&ancestor) || self.peers.get(&ancestor).is_some_and(has_dropped_it)
+        })
     }
 }
 
