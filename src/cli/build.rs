@@ -1,14 +1,20 @@
 //! `lockstep build`: what `kustomize build` prints.
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
 
+use parking_lot::Mutex;
+
 use crate::kustomize::{self, HostTree, LoadRestrictor, Options, Resource};
 use crate::manifest::{EntryKind, FileTree};
 use crate::source::{BuildFetches, Limits, RemoteBases};
+
+/// Linux's `PATH_MAX`.
+const LONGEST_PATH: usize = 4096;
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -52,8 +58,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let options = Options { load_restrictor, remote, ..Options::default() };
     let dir = args.dir.to_str().ok_or("the directory's path is not UTF-8")?;
     let current = env::current_dir().map_err(|error| format!("the current directory: {error}"))?;
-    let disk =
-        Disk { current: current.to_string_lossy().into_owned(), largest_file: options.limits.bytes_read };
+    let disk = Disk {
+        current: current.to_string_lossy().into_owned(),
+        largest_file: options.limits.bytes_read,
+        real_paths: Mutex::default(),
+    };
     let resources = kustomize::build_on_host(&disk, dir, &options)?;
     match &args.output {
         Some(dir) if dir.is_dir() => write_each(&resources, dir)?,
@@ -85,6 +94,7 @@ fn write_file(path: &Path, text: &str) -> Result<(), Failure> {
 struct Disk {
     current: String,
     largest_file: u64,
+    real_paths: Mutex<HashMap<String, String>>,
 }
 
 fn absolute(path: &str) -> PathBuf {
@@ -132,6 +142,20 @@ impl HostTree for Disk {
     }
 
     fn real_path(&self, path: &str) -> Option<String> {
-        Some(fs::canonicalize(absolute(path)).ok()?.to_str()?.trim_start_matches('/').to_owned())
+        if path.is_empty() || path.len() > LONGEST_PATH {
+            return path.is_empty().then(String::new);
+        }
+        // Resolving a whole path takes a system call for each of its parts.
+        if let Some(known) = self.real_paths.lock().get(path) {
+            return Some(known.clone());
+        }
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let mut real = absolute(&self.real_path(parent)?).join(name);
+        if fs::symlink_metadata(&real).ok()?.is_symlink() {
+            real = fs::canonicalize(real).ok()?;
+        }
+        let real = real.to_str()?.trim_start_matches('/').to_owned();
+        self.real_paths.lock().insert(path.into(), real.clone());
+        Some(real)
     }
 }

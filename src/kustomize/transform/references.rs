@@ -3,6 +3,9 @@
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
 use crate::kustomize::config::References;
 use crate::kustomize::edit;
 use crate::kustomize::error::{Locate, Result, invalid};
@@ -15,7 +18,7 @@ use crate::manifest::yaml::{Node, Text};
 pub fn fix(references: &[References], objects: &mut ObjectSet) -> Result<()> {
     let parties: Vec<_> = objects.iter().map(|(_, object)| Party::new(object)).collect();
     let slots: Vec<_> = objects.iter().map(|(slot, _)| slot).collect();
-    let mut directory = Directory::new(&parties);
+    let mut directory = Directory::new(&parties, references.iter().any(|entry| entry.target.kind.is_empty()));
     let mut fields_by_kind = HashMap::new();
     for (referrer, slot) in parties.iter().zip(slots) {
         let kind = &referrer.original().gvk;
@@ -79,7 +82,7 @@ fn reach(referrer: &Object) -> Result<Vec<Text>> {
         return Ok(Vec::new());
     }
     let subjects = referrer.node().get("subjects").filter(|_| referrer.id().gvk.kind == "RoleBinding");
-    let mut others = indexmap::IndexSet::new();
+    let mut others = IndexSet::new();
     for subject in subjects.into_iter().flat_map(Node::items) {
         others.extend(account_namespace(subject).at(|| "subjects")?);
     }
@@ -128,16 +131,18 @@ struct Query<'a> {
 
 struct Directory<'a> {
     parties: &'a [Party],
-    by_previous_name: HashMap<(Text, Place), Vec<usize>>,
+    /// By a previous name and a previous kind. The empty kind stands for all.
+    by_previous_name: HashMap<(Text, Text, Place), Vec<usize>, RandomState>,
     /// For each original namespace, the effective and the written namespaces that its objects have now.
     moves: HashMap<&'a str, [HashSet<&'a str>; 2]>,
     /// Overlays that share a base ask the same questions.
-    answers: HashMap<Query<'a>, Candidates<'a>>,
+    answers: HashMap<Query<'a>, Candidates<'a>, RandomState>,
 }
 
 impl<'a> Directory<'a> {
-    fn new(parties: &'a [Party]) -> Self {
-        let mut by_previous_name = HashMap::<_, Vec<_>>::new();
+    fn new(parties: &'a [Party], has_target_of_any_kind: bool) -> Self {
+        let mut by_previous_name = HashMap::<_, Vec<_>, _>::default();
+        let any_kind = has_target_of_any_kind.then(Text::default);
         let mut moves = HashMap::<_, [HashSet<_>; 2]>::new();
         for (index, party) in parties.iter().enumerate() {
             let (original, current) =
@@ -145,19 +150,22 @@ impl<'a> Directory<'a> {
             let [effective, written] = moves.entry(original).or_default();
             effective.insert(current);
             written.insert(party.id.namespace.as_str());
-            for name in party.previous.iter().map(|id| &id.name).collect::<indexmap::IndexSet<_>>() {
+            let names: IndexSet<_, RandomState> = party.previous.iter().map(|id| &id.name).collect();
+            let kinds: IndexSet<_, RandomState> =
+                party.previous.iter().map(|id| &id.gvk.kind).chain(&any_kind).collect();
+            for (&name, &kind) in names.iter().flat_map(|name| kinds.iter().map(move |kind| (name, kind))) {
                 for place in
                     [Place::Anywhere, Place::Current(current.into()), Place::Original(original.into())]
                 {
-                    by_previous_name.entry((name.clone(), place)).or_default().push(index);
+                    by_previous_name.entry((name.clone(), kind.clone(), place)).or_default().push(index);
                 }
             }
         }
-        Self { parties, by_previous_name, moves, answers: HashMap::new() }
+        Self { parties, by_previous_name, moves, answers: HashMap::default() }
     }
 
-    fn named(&self, name: &Text, place: Place) -> &[usize] {
-        self.by_previous_name.get(&(name.clone(), place)).map_or(&[], Vec::as_slice)
+    fn named(&self, name: &Text, target: &Gvk, place: Place) -> &[usize] {
+        self.by_previous_name.get(&(name.clone(), target.kind.clone(), place)).map_or(&[], Vec::as_slice)
     }
 
     /// A namespace in a reference is an original one if any object within reach started there.
@@ -173,12 +181,14 @@ impl<'a> Directory<'a> {
     }
 
     fn search(&self, query: &Query<'_>) -> Vec<&'a Party> {
-        let mut found = self.named(&query.name, query.place.clone());
+        let mut found = self.named(&query.name, query.target, query.place.clone());
         let mut within_reach = Vec::new();
         if !query.reach.is_empty() && found.len() > query.reach.len() {
             let namespaces = query.reach.iter().cloned().chain([NO_NAMESPACE.into(), "default".into()]);
-            within_reach
-                .extend(namespaces.flat_map(|namespace| self.named(&query.name, Place::Current(namespace))));
+            within_reach.extend(
+                namespaces
+                    .flat_map(|namespace| self.named(&query.name, query.target, Place::Current(namespace))),
+            );
             within_reach.sort_unstable();
             within_reach.dedup();
             found = &within_reach;
@@ -300,7 +310,7 @@ impl<'a> Fixer<'a, '_> {
 
     fn resolve(&mut self, name: &str, place: Place, namespace_matters: bool) -> Result<Option<&'a Id>> {
         let name = Text::from(name);
-        if self.directory.named(&name, Place::Anywhere).is_empty() {
+        if self.directory.named(&name, self.target, Place::Anywhere).is_empty() {
             return Ok(None);
         }
         let query =
