@@ -8,6 +8,8 @@ use crate::manifest::yaml::Node;
 
 /// With the deepest YAML on top, this fits a 2 MiB stack.
 const MOST_NESTED_KUSTOMIZATIONS: u64 = 256;
+/// What even a small map takes as a JSON value. Copies of copies can make millions of them.
+const JSON_MAP_BYTES: usize = 640;
 const MOST_FETCHES: u64 = 1000;
 
 pub struct Budget {
@@ -34,9 +36,14 @@ impl Budget {
         spend(&self.added, bytes, self.limits.bytes_read, "bytes added by edits")
     }
 
+    /// For a patch that is merged into an object.
+    pub fn add_patch(&self, patch: &Node) -> Result<()> {
+        self.add(measure(patch, size_of::<Node>()).0)
+    }
+
     /// For a copy of `node` that is put `depth` levels down.
     pub fn add_node(&self, node: &Node, depth: usize) -> Result<()> {
-        let (size, height) = measure(node);
+        let (size, height) = measure(node, JSON_MAP_BYTES);
         self.nest(depth + height)?;
         self.add(size)
     }
@@ -65,15 +72,15 @@ fn spend(used: &Cell<u64>, amount: usize, limit: u64, what: &'static str) -> Res
 }
 
 /// Rough size in bytes, and levels of nesting.
-fn measure(node: &Node) -> (usize, usize) {
+fn measure(node: &Node, overhead: usize) -> (usize, usize) {
     if let Node::Scalar(scalar) = node {
-        return (scalar.text.len() + 1, 0);
+        return (scalar.text.len() + size_of::<Node>(), 0);
     }
     let (mut size, mut height) = (node.entries().iter().map(|(key, _)| key.text.len()).sum::<usize>(), 0);
     for child in node.children() {
-        let (child_size, child_height) = measure(child);
+        let (child_size, child_height) = measure(child, overhead);
         size += child_size;
         height = height.max(child_height);
     }
-    (size + size_of::<Node>(), height + 1)
+    (size + overhead, height + 1)
 }

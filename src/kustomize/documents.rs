@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::edit::{self, field_text};
-use super::error::{Locate, Result, invalid};
-use super::go_json;
+use super::error::{Cause, Locate, Result, invalid};
+use super::{Limits, go_json};
 use crate::manifest::yaml::{self, Dialect, Document, Node, Style};
 
 #[derive(Debug)]
@@ -15,7 +15,7 @@ pub struct Documents {
 }
 
 impl Documents {
-    pub fn parse(text: &[u8], limits: yaml::Limits) -> Result<Self> {
+    pub fn parse(text: &[u8], limits: Limits) -> Result<Self> {
         let mut queue = VecDeque::from(read(text, limits)?);
         let mut objects = Vec::with_capacity(queue.len());
         while let Some(document) = queue.pop_front() {
@@ -33,13 +33,17 @@ impl Documents {
     }
 }
 
-fn read(text: &[u8], limits: yaml::Limits) -> Result<Vec<Document>> {
-    let mut documents = yaml::parse_resources(text, limits)?;
+fn read(text: &[u8], limits: Limits) -> Result<Vec<Document>> {
+    let documents = yaml::parse_resources(text, limits.yaml).take(limits.objects.saturating_add(1));
+    let mut documents = documents.collect::<Result<Vec<_>, _>>()?;
+    if documents.len() > limits.objects {
+        return Err(Cause::Limit { limit: limits.objects as u64, what: "objects" }.into());
+    }
     // A List that is alone in its file is unwrapped earlier than others, with its styles intact.
     if let [Document { root, line }] = documents.as_slice()
         && matches!(field_text(root, "kind"), "List" | "ResourceList")
         && (root.get("items").is_some() || root.get("functionConfig").is_some())
-        && yaml::split_documents(text)?.len() == 1
+        && yaml::split_documents(text).count() == 1
     {
         let items = root.get("items").into_iter().flat_map(Node::children);
         documents = items.map(|item| Document { root: item.clone(), line: *line }).collect();
@@ -66,7 +70,7 @@ pub fn check(root: &Node) -> Result<()> {
 }
 
 /// kustomize turns each item into JSON and reads that as a file, so all its strings end up in quotes.
-fn reread_items(items: &Node, limits: yaml::Limits) -> Result<Vec<Document>> {
+fn reread_items(items: &Node, limits: Limits) -> Result<Vec<Document>> {
     if !matches!(items, Node::Seq(_)) && !items.is_null() {
         return Err(edit::expected("a list", items)).at(|| "items");
     }

@@ -79,7 +79,7 @@ impl<'a> Session<'a> {
             self.budget.read(documents.bytes)?;
             return Ok(documents);
         }
-        let documents = Arc::new(Documents::parse(&self.read(path)?, limits)?);
+        let documents = Arc::new(Documents::parse(&self.read(path)?, self.options.limits)?);
         if let Some((cache, hash)) = shared {
             cache.insert((hash, limits), &documents);
         }
@@ -237,7 +237,7 @@ impl<'a> Layer<'a> {
     pub fn objects_in_file(&self, reference: &str) -> Result<Vec<Object>> {
         if remote::is_http(reference) {
             let documents =
-                Documents::parse(&self.session.download(reference)?, self.session.options.limits.yaml)?;
+                Documents::parse(&self.session.download(reference)?, self.session.options.limits)?;
             return self.objects_of(&documents, Some(&without_credentials(reference)));
         }
         self.objects_at(&self.session.locate_file(&self.dir, reference)?)
@@ -250,7 +250,7 @@ impl<'a> Layer<'a> {
     }
 
     pub fn objects_in_text(&self, text: &[u8]) -> Result<Vec<Object>> {
-        self.objects_of(&Documents::parse(text, self.session.options.limits.yaml)?, None)
+        self.objects_of(&Documents::parse(text, self.session.options.limits)?, None)
     }
 
     /// For an entry that is either YAML or a path; `None` if it is a path.

@@ -131,6 +131,7 @@ impl ObjectSet {
 
     /// Fails if the id is taken.
     pub fn push(&mut self, object: Object) -> Result<()> {
+        self.edited.push(self.objects.len());
         self.objects.push(object);
         self.index(self.objects.len() - 1);
         self.check_unique_at(self.objects.len() - 1)
@@ -167,7 +168,7 @@ impl ObjectSet {
         Ok(())
     }
 
-    /// The objects edited since the last call.
+    /// The objects added or edited since the last call.
     pub fn take_edited(&mut self) -> Vec<Slot> {
         let mut slots = std::mem::take(&mut self.edited);
         slots.retain(|&slot| !self.objects[slot].is_deleted());

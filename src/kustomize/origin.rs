@@ -102,7 +102,16 @@ impl Origin {
     }
 
     pub fn mark(&self, object: &mut Object) -> Result<()> {
-        object.update_annotations(|annotations| _ = annotations.insert(ORIGIN.into(), self.0.as_str().into()))
+        object.set_annotation(ORIGIN, &self.0)
+    }
+
+    /// Makes every annotation a string, and this the origin if there is none. Tells whether it now is.
+    fn touch(&self, object: &mut Object) -> Result<bool> {
+        let is_new = object.annotation(ORIGIN).is_none();
+        object.update_annotations(|annotations| {
+            _ = annotations.entry(ORIGIN.into()).or_insert_with(|| self.0.as_str().into())
+        })?;
+        Ok(is_new)
     }
 
     /// A transformer is listed on every object, and becomes the origin of those that lost theirs.
@@ -113,18 +122,15 @@ impl Origin {
             slots.sort_unstable();
             slots.dedup();
             for slot in slots {
-                objects.edit(slot, |object| match object.annotation(ORIGIN) {
-                    Some(_) => object.update_annotations(|_| {}),
-                    None => self.mark(object),
-                })?;
+                objects.edit(slot, |object| self.touch(object).map(drop))?;
             }
             objects.take_edited();
             return Ok(());
         }
         let item = format!("- {}\n", self.0.trim_end().replace('\n', "\n  "));
         objects.edit_all(|object| {
-            if object.annotation(ORIGIN).is_none() {
-                return self.mark(object);
+            if self.touch(object)? {
+                return Ok(());
             }
             layer.budget().add(item.len())?;
             object.update_annotations(|annotations| {

@@ -139,6 +139,21 @@ mod tests {
     }
 
     #[test]
+    fn no_reference_panics_or_leads_out_of_its_repository() {
+        let pieces: Vec<_> =
+            "https:// git:: github.com a@ é / // .. .git _git/ : ? ref= timeout= % & 9e99h a"
+                .split(' ')
+                .collect();
+        let mut dice = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let reference: String =
+                (0..dice.usize(..10)).map(|_| pieces[dice.usize(..pieces.len())]).collect();
+            let dir = RemoteBase::parse(&reference).map(|base| base.dir).unwrap_or_default();
+            assert!(dir.split('/').all(|part| part != ".."), "{reference}");
+        }
+    }
+
+    #[test]
     fn a_timeout_is_seconds_or_a_duration() {
         for (query, seconds) in
             [("timeout=5", 5), ("timeout=1m30s", 90), ("timeout=0", 27), ("timeout=x", 27)]

@@ -258,6 +258,15 @@ fn objects_and_bytes_are_limited() {
 }
 
 #[test]
+fn a_file_is_not_parsed_beyond_the_limit_of_objects() {
+    let text = [config_map("b"), config_map("c"), "[".into()].join("---\n");
+    let tree = app("resources: [b.yaml]", &[("app/b.yaml", &text)]);
+    assert!(
+        failure(&tree, &limited(Limits { objects: 1, ..Limits::default() })).ends_with("limit of 1 objects")
+    );
+}
+
+#[test]
 fn bases_that_double_at_each_level_hit_a_limit() {
     let level = |index: usize| {
         (format!("{index}/kustomization.yaml"), format!("resources: [../{0}, ../{0}]", index + 1))

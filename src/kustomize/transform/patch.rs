@@ -171,7 +171,7 @@ fn merge_into(layer: &Layer<'_>, patch: &Object, object: &mut Object) -> Result<
     if may_rename || may_change_kind {
         object.remember_id()?;
     }
-    layer.budget().add_node(patch.node(), 0)?;
+    layer.budget().add_patch(patch.node())?;
     layer.session.schemas.borrow_mut().note_merge();
     merge::apply(object.node_mut(), patch.node(), &layer.session.schemas.borrow())?;
     if object.is_deleted() {

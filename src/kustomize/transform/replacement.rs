@@ -159,7 +159,8 @@ fn write_fields(
             yaml::parse_first(string.text().as_bytes(), Dialect::Resource, layer.budget().limits.yaml)?;
         let found =
             Matcher::run(&mut copy, &steps[steps.len() - left..], options.create.then_some(value))?.found;
-        if found.is_empty() && matches.found.is_empty() && !(options.create && string.is_null()) {
+        let is_written_null = string.is_null() && !string.text().is_empty();
+        if found.is_empty() && matches.found.is_empty() && !(options.create && is_written_null) {
             return Err(invalid("there is no such field"));
         }
     }

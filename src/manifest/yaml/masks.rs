@@ -10,7 +10,6 @@ const COLON: &str = "\u{fdd1}";
 const BYTE_ORDER_MARK: &str = "\u{fdd2}";
 /// Goes before the tab, and makes it part of a comment.
 const COMMENT: &str = "#\u{fdd3}";
-const FARTHEST_COMMENT: usize = 256;
 
 /// `None` if there is nothing to hide, or no way to hide it.
 pub fn hide(text: &[u8]) -> Option<String> {
@@ -24,19 +23,18 @@ pub fn hide(text: &[u8]) -> Option<String> {
 fn hide_tabs(text: &str) -> String {
     let mut masked = String::with_capacity(text.len());
     let mut is_below_comment = false;
-    let mut lines = text.split_inclusive('\n');
-    while let Some(line) = lines.next() {
+    let mut rest = text;
+    let mut next_content = rest.trim_ascii_start();
+    for line in text.split_inclusive('\n') {
+        if next_content.len() > rest.len() {
+            next_content = rest.trim_ascii_start();
+        }
+        rest = &rest[line.len()..];
         let content = line.trim_ascii_start();
-        let indent = &line[..line.len() - content.len()];
         let is_comment = content.starts_with('#');
-        // Go skips blank lines only on its way to another comment.
-        let leads_to_comment = || {
-            let ahead = lines.clone().take(FARTHEST_COMMENT).map(str::trim_ascii);
-            is_comment
-                || ahead.into_iter().find(|line| !line.is_empty()).is_some_and(|line| line.starts_with('#'))
-        };
-        match indent.find('\t') {
-            Some(tab) if is_below_comment && (is_comment || content.is_empty()) && leads_to_comment() => {
+        match line[..line.len() - content.len()].find('\t') {
+            // Go skips blank lines only on its way to another comment.
+            Some(tab) if is_below_comment && next_content.starts_with('#') => {
                 masked.extend([&line[..tab], COMMENT, &line[tab..]]);
             }
             _ => masked.push_str(line),

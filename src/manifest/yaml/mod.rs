@@ -85,7 +85,7 @@ impl Error {
 
 /// The documents of a file. Those that are empty, only comments or `null` are left out.
 pub fn to_values(text: &[u8], dialect: Dialect, limits: Limits) -> Result<Vec<Value>, Error> {
-    parse::parse_all(text, dialect, limits)?.iter().map(|document| document.root.to_value(dialect)).collect()
+    parse::parse_all(text, dialect, limits).map(|document| document?.root.to_value(dialect)).collect()
 }
 
 /// One document, with a final newline and no `---`.

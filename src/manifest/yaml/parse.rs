@@ -18,8 +18,9 @@ pub struct Document {
     pub line: usize,
 }
 
-/// The documents of a resource file, but for those that are empty or `null`.
-pub fn parse_resources(text: &[u8], limits: Limits) -> Result<Vec<Document>, Error> {
+/// The documents of a resource file, but for those that are empty or `null`. Each is parsed when it
+/// is asked for.
+pub fn parse_resources(text: &[u8], limits: Limits) -> impl Iterator<Item = Result<Document, Error>> {
     parse_all(text, Dialect::Resource, limits)
 }
 
@@ -28,35 +29,36 @@ pub fn parse_first(text: &[u8], dialect: Dialect, limits: Limits) -> Result<Node
     Ok(parse_one(text, 1, dialect, limits)?.map_or_else(Node::null, |document| document.root))
 }
 
-pub(super) fn parse_all(text: &[u8], dialect: Dialect, limits: Limits) -> Result<Vec<Document>, Error> {
-    let mut documents = Vec::new();
-    for (line, part) in split_documents(text)? {
-        documents.extend(parse_one(part, line, dialect, limits)?.filter(|document| !document.root.is_null()));
-    }
-    Ok(documents)
+pub(super) fn parse_all(
+    text: &[u8],
+    dialect: Dialect,
+    limits: Limits,
+) -> impl Iterator<Item = Result<Document, Error>> {
+    split_documents(text).filter_map(move |part| {
+        let document = part.and_then(|(line, part)| parse_one(part, line, dialect, limits));
+        document.map(|document| document.filter(|document| !document.root.is_null())).transpose()
+    })
 }
 
 /// Cuts at each line that starts with `---`, as Kubernetes tools do before they parse. Each part
 /// comes with the number of its first line.
-pub fn split_documents(text: &[u8]) -> Result<Vec<(usize, &[u8])>, Error> {
-    let mut parts = Vec::new();
-    let (mut start, mut line) = (0, 1);
+pub fn split_documents(text: &[u8]) -> impl Iterator<Item = Result<(usize, &[u8]), Error>> {
     let separator = memchr::memmem::Finder::new(b"\n---");
-    while let Some(found) = separator.find(&text[start..]) {
-        let end = start + found + 1;
-        let Some(length) = memchr::memchr(b'\n', &text[end..]) else { break };
-        parts.push((line, &text[start..end]));
-        line += memchr::memchr_iter(b'\n', &text[start..end]).count();
-        if !matches!(text[end + 3..end + length].trim_ascii_start(), [] | [b'#', ..]) {
-            return Err(Error::Syntax {
-                line,
-                problem: "only a comment may follow `---` on its line".into(),
-            });
+    let mut next = Some((1, text));
+    std::iter::from_fn(move || {
+        let (first_line, rest) = next.take()?;
+        let cut = |found: usize| Some((found + 1, memchr::memchr(b'\n', &rest[found + 1..])?));
+        let Some((end, length)) = separator.find(rest).and_then(cut) else {
+            return Some(Ok((first_line, rest)));
+        };
+        let line = first_line + memchr::memchr_iter(b'\n', &rest[..end]).count();
+        if !matches!(rest[end + 3..end + length].trim_ascii_start(), [] | [b'#', ..]) {
+            let problem = "only a comment may follow `---` on its line".into();
+            return Some(Err(Error::Syntax { line, problem }));
         }
-        (start, line) = (end + length + 1, line + 1);
-    }
-    parts.push((line, &text[start..]));
-    Ok(parts)
+        next = Some((line + 1, &rest[end + length + 1..]));
+        Some(Ok((first_line, &rest[..end])))
+    })
 }
 
 fn parse_one(text: &[u8], line: usize, dialect: Dialect, limits: Limits) -> Result<Option<Document>, Error> {

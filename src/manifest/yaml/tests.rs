@@ -201,7 +201,7 @@ proptest! {
     #[test]
     fn any_text_either_fails_or_prints_the_value_it_was_read_as(parts in prop::collection::vec(tricky_text(), 1..4)) {
         let text = format!("k: {}", parts.join("\nl:"));
-        for Document { root, .. } in parse_resources(text.as_bytes(), Limits::default()).unwrap_or_default() {
+        for Document { root, .. } in parse_resources(text.as_bytes(), Limits::default()).flatten() {
             let mut printed = String::new();
             let from_tree = root.write_yaml(&mut printed).ok().map(|()| printed);
             prop_assert_eq!(from_tree, root.to_printed_value().and_then(|value| to_string(&value)).ok());
@@ -213,4 +213,40 @@ proptest! {
         let text = to_string(&Value::from_iter(keys.iter().map(|key| (key, 1)))).unwrap();
         prop_assert_eq!(text.matches(": 1").count(), keys.len());
     }
+}
+
+#[test]
+fn no_text_makes_the_search_for_comments_panic() {
+    let pieces = [
+        "a: ",
+        "é",
+        "- ",
+        "\n",
+        "\r\n",
+        "  ",
+        "\t",
+        "# c",
+        " # {\"a\": 1}",
+        "[",
+        "]",
+        "{",
+        "}",
+        "|",
+        "'",
+        "? ",
+        "&a ",
+        "*a",
+        "\u{feff}",
+        ":",
+    ];
+    let mut dice = fastrand::Rng::with_seed(1);
+    let mut parsed = 0;
+    for _ in 0..20_000 {
+        let text: String = (0..dice.usize(..12)).map(|_| pieces[dice.usize(..pieces.len())]).collect();
+        if let Ok(root) = parse_first(text.as_bytes(), Dialect::Resource, Limits::default()) {
+            assert!(root.to_text_with(&Comments::of(&text)).ends_with('\n'), "{text:?}");
+            parsed += 1;
+        }
+    }
+    assert!(parsed > 1000);
 }

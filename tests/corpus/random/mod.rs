@@ -17,6 +17,9 @@ use tempfile::TempDir;
 
 use crate::Files;
 
+/// Seeds whose cases meet an oddity of kustomize that the first hundred miss.
+const RARE: [u64; 12] = [245, 385, 479, 566, 599, 1654, 2044, 4259, 4282, 4520, 7558, 9031];
+
 fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(range) = env::var("LOCKSTEP_SEEDS") else { return default };
     let (first, end) = range.split_once("..").expect("LOCKSTEP_SEEDS is FIRST..END");
@@ -34,7 +37,8 @@ fn random_overlays_print_what_kustomize_prints() {
         return eprintln!("skipped: there is no kustomize on PATH; scripts/test installs it");
     }
     let (mut built, mut failed, mut tripped, mut different) = (0, 0, 0, 0);
-    for seed in seeds(0..100) {
+    let range = seeds(0..100);
+    for seed in range.clone().chain(RARE.into_iter().filter(|seed| !range.contains(seed))) {
         let mut files = layers::case(&mut Dice::new(seed));
         let ours = build(&files).ok();
         let (mut theirs, mut folder) = kustomize_build(&files, seed);
