@@ -2,8 +2,11 @@
 
 mod origin;
 
+use std::sync::LazyLock;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 pub use origin::Secrets;
@@ -26,17 +29,46 @@ pub fn message_about(object: &Object, message: &str) -> String {
     values.mask(message)
 }
 
+/// The API server's refusal to change a Pod ends in a diff, which shows the values that the Pod has now.
+pub fn without_pod_diff(message: &str) -> &str {
+    let diff = message.find("pod updates may not change").and_then(|at| Some(at + message[at..].find('\n')?));
+    &message[..diff.unwrap_or(message.len())]
+}
+
 fn spellings(written: &str) -> Vec<String> {
     let decoded = STANDARD.decode(written.replace('\n', "")).ok().and_then(|b| String::from_utf8(b).ok());
     let mut spellings = vec![STANDARD.encode(written)];
     for text in [Some(written), decoded.as_deref()].into_iter().flatten().filter(|it| !it.trim().is_empty()) {
-        let quoted = Value::from(text).to_string();
-        spellings.push(quoted[1..quoted.len() - 1].into());
-        spellings.push(text.trim().into());
         let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_MASKED_INSIDE_WORDS);
-        spellings.extend(lines.map(String::from));
+        let mut parts = Vec::from_iter([text, text.trim()].into_iter().chain(lines));
+        parts.dedup();
+        spellings.extend(parts.into_iter().flat_map(escapes));
     }
+    spellings.dedup();
     spellings
+}
+
+/// `text` as it stands between quotes: in JSON, in Go's JSON, in Go's `%q` and in YAML's single quotes.
+fn escapes(text: &str) -> [String; 5] {
+    let quoted = Value::from(text).to_string();
+    let json = &quoted[1..quoted.len() - 1];
+    let go_json = ['&', '<', '>', '\u{2028}', '\u{2029}']
+        .into_iter()
+        .fold(json.to_owned(), |json, c| json.replace(c, &format!("\\u{:04x}", u32::from(c))));
+    [text.trim().into(), json.into(), go_json, go_quoted(text), text.trim().replace('\'', "''")]
+}
+
+fn go_quoted(text: &str) -> String {
+    static ESCAPED: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"["\\]|[^\pL\pM\pN\pP\pS ]"#).expect("the pattern is valid"));
+    let escape = |c: char| match u32::from(c) {
+        _ if matches!(c, '"' | '\\') => format!("\\{c}"),
+        code @ 7..=13 => format!("\\{}", char::from(b"abtnvfr"[code as usize - 7])),
+        code @ ..0x80 => format!("\\x{code:02x}"),
+        code @ ..0x1_0000 => format!("\\u{code:04x}"),
+        code => format!("\\U{code:08x}"),
+    };
+    ESCAPED.replace_all(text, |found: &Captures| found[0].chars().map(escape).collect::<String>()).into()
 }
 
 fn mask(text: &str, secret: &str) -> String {
@@ -68,6 +100,20 @@ mod tests {
             "stringData": {"pin": 4711},
         }))
         .unwrap()
+    }
+
+    #[test]
+    fn masks_a_value_as_go_and_yaml_escape_it() {
+        for (secret, spelling) in [
+            ("canary&<\"x>", r#"canary\u0026\u003c\"x\u003e"#),
+            ("first line\nsecond&line", r"second\u0026line"),
+            ("canary&é\"\u{1}\u{b}\u{7f}\u{a0}\u{e0001}", r#"canary&é\"\x01\v\x7f\u00a0\U000e0001"#),
+            ("#canary'x", "#canary''x"),
+        ] {
+            let mut secrets = Secrets::default();
+            secrets.add(&secret.into());
+            assert_eq!(secrets.mask(&format!("got ({spelling})")), "got (***)");
+        }
     }
 
     #[test]

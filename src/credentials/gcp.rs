@@ -37,7 +37,11 @@ impl Login {
             // `external_account` names a file to read and an address to send it to.
             other => return Err(Error(format!("Lockstep does not support credentials of type {other:.40}"))),
         };
-        Ok(Self { token_url: optional(fields, "token_uri").unwrap_or(TOKEN_URL.into()), grant })
+        let token_url = optional(fields, "token_uri").unwrap_or(TOKEN_URL.into());
+        if url(&token_url, &[])?.scheme() != "https" {
+            return Err(Error("token_uri must use HTTPS".into()));
+        }
+        Ok(Self { token_url, grant })
     }
 }
 
@@ -125,5 +129,23 @@ impl Credentials {
             .http()
             .to_metadata(Method::GET, url(&format!("http://{host}"), &["computeMetadata/v1", path])?)?;
         Answer::to(request.header("Metadata-Flavor", "Google")).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_token_address_must_use_https() {
+        let refusal = |address: &str| {
+            let file = json!({
+                "type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c",
+                "token_uri": address,
+            });
+            Login::from_file(&file).err().map(|error| error.0)
+        };
+        assert_eq!(refusal("http://127.0.0.1/token").as_deref(), Some("token_uri must use HTTPS"));
+        assert_eq!(refusal("https://127.0.0.1/token"), None);
     }
 }

@@ -30,6 +30,12 @@ pub struct Decrypted<'a> {
     files: HashMap<String, Zeroizing<Vec<u8>>>,
 }
 
+struct Candidate {
+    path: String,
+    format: Format,
+    is_patch: bool,
+}
+
 impl<'a> Decryption<'a> {
     pub fn new(keyring: &'a Keyring) -> Self {
         Self { keyring, locked: Vec::new() }
@@ -43,7 +49,9 @@ impl<'a> Decryption<'a> {
         secrets: &mut Secrets,
     ) -> Result<Decrypted<'tree>, Error> {
         let (mut files, mut seen) = (HashMap::new(), HashSet::new());
-        for (path, format) in candidates(tree, root, limits) {
+        let candidates = candidates(tree, root, limits);
+        for Candidate { path, format, .. } in &candidates {
+            let (path, format) = (path.clone(), *format);
             // The build reports a missing file better.
             let Some(Ok(file)) = seen.insert(path.clone()).then(|| tree.read(&path)) else { continue };
             if file.len() > LARGEST_FILE {
@@ -54,7 +62,9 @@ impl<'a> Decryption<'a> {
                 files.extend(self.settle(&path, outcome)?.map(|plain| (path, plain.into())));
             }
         }
-        self.finish().map(|()| Decrypted { tree, files })
+        let decrypted = Decrypted { tree, files };
+        decrypted.add_patch_values(&candidates, limits, secrets);
+        self.finish().map(|()| decrypted)
     }
 
     /// Says whether the object has changed, or gives `None` if it has to wait for a key service.
@@ -99,7 +109,7 @@ impl<'a> Decryption<'a> {
 }
 
 /// The files that Flux looks at, each with the format that it expects. `bases` is not followed.
-fn candidates(tree: &dyn FileTree, root: &Root, limits: yaml::Limits) -> Vec<(String, Format)> {
+fn candidates(tree: &dyn FileTree, root: &Root, limits: yaml::Limits) -> Vec<Candidate> {
     let load = |directory: &str| {
         let text = tree.read(&kustomization_file(tree, directory)?).ok()?;
         yaml::parse_first(&text, Dialect::Yaml11, limits).ok()
@@ -116,7 +126,10 @@ fn candidates(tree: &dyn FileTree, root: &Root, limits: yaml::Limits) -> Vec<(St
             continue;
         };
         let locate = |entry: &str| resolve(&directory, entry).0;
-        found.extend(references(&file).map(|(entry, format)| (locate(entry), format)));
+        let candidate = |entry: &str, format, is_patch| Candidate { path: locate(entry), format, is_patch };
+        found.extend(generator_inputs(&file).map(|(entry, format)| candidate(entry, format, false)));
+        let patches = list(&file, "patches").iter().filter_map(|patch| field(patch, "path")).map(Node::text);
+        found.extend(patches.map(|entry| candidate(entry, Format::of_name(entry), true)));
         let children = ["resources", "components"].into_iter().flat_map(|key| list(&file, key)).rev();
         let children = children.map(|entry| locate(entry.text()));
         pending.extend(children.filter(|path| tree.kind(path) == Some(EntryKind::Directory)));
@@ -124,8 +137,8 @@ fn candidates(tree: &dyn FileTree, root: &Root, limits: yaml::Limits) -> Vec<(St
     found
 }
 
-fn references(kustomization: &Node) -> impl Iterator<Item = (&str, Format)> {
-    let generated = list(kustomization, "secretGenerator").iter().flat_map(|generator| {
+fn generator_inputs(kustomization: &Node) -> impl Iterator<Item = (&str, Format)> {
+    list(kustomization, "secretGenerator").iter().flat_map(|generator| {
         let files = list(generator, "files").iter().map(Node::text).map(|entry| {
             let (key, path) = entry.split_once('=').unwrap_or((entry, entry));
             (path, Format::of_name(key))
@@ -134,9 +147,7 @@ fn references(kustomization: &Node) -> impl Iterator<Item = (&str, Format)> {
             Format::Binary => (path, Format::Dotenv),
             format => (path, format),
         }))
-    });
-    let patches = list(kustomization, "patches").iter().filter_map(|patch| field(patch, "path"));
-    generated.chain(patches.map(|path| (path.text(), Format::of_name(path.text()))))
+    })
 }
 
 /// kustomize ignores the case of keys.
@@ -146,6 +157,20 @@ fn field<'a>(map: &'a Node, key: &str) -> Option<&'a Node> {
 
 fn list<'a>(map: &'a Node, key: &str) -> &'a [Node] {
     field(map, key).map_or(&[], Node::items)
+}
+
+impl Decrypted<'_> {
+    /// To SOPS a binary file is one value, but the build takes a patch apart.
+    fn add_patch_values(&self, candidates: &[Candidate], limits: yaml::Limits, secrets: &mut Secrets) {
+        let patches = candidates.iter().filter(|it| it.is_patch && it.format == Format::Binary);
+        let paths: HashSet<_> = patches.map(|patch| &patch.path).collect();
+        for plain in paths.into_iter().filter_map(|path| self.files.get(path)) {
+            // The dialects differ on what `0755` or `yes` becomes. The build reports a malformed patch.
+            for dialect in [Dialect::Resource, Dialect::Yaml11] {
+                yaml::to_values(plain, dialect, limits).iter().flatten().for_each(|it| secrets.add(it));
+            }
+        }
+    }
 }
 
 impl FileTree for Decrypted<'_> {
@@ -167,5 +192,24 @@ impl FileTree for Decrypted<'_> {
         self.files
             .get(path)
             .map_or_else(|| self.tree.content_hash(path), |plain| Ok(blake3::hash(plain).into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::manifest::MemoryTree;
+
+    #[test]
+    fn each_value_of_a_binary_patch_is_a_secret() {
+        let tree: MemoryTree = [("patch.enc", "")].into_iter().collect();
+        let plain = b"spec: {value: first}\n---\n- {op: add, path: /a, value: second}\n".to_vec();
+        let decrypted = Decrypted { tree: &tree, files: [("patch.enc".into(), plain.into())].into() };
+        for (is_patch, want) in [(true, "*** ***"), (false, "first second")] {
+            let mut secrets = Secrets::default();
+            let candidate = Candidate { path: "patch.enc".into(), format: Format::Binary, is_patch };
+            decrypted.add_patch_values(&[candidate], yaml::Limits::default(), &mut secrets);
+            assert_eq!(secrets.mask("first second"), want);
+        }
     }
 }

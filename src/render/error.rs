@@ -39,8 +39,8 @@ pub enum Error {
     #[error("the key services did not answer within {0:?}")]
     KeyDeadline(Duration),
     /// Another error, whose message quoted a secret.
-    #[error("{0}")]
-    Masked(String),
+    #[error("{message}")]
+    Masked { message: String, is_path_missing: bool, is_transient: bool },
     #[error("cannot read {path:?} from the source: {cause}")]
     Unreadable { path: String, cause: String },
     #[error("the build did not finish within {0:?}")]
@@ -85,7 +85,7 @@ impl Error {
 
     /// Whether the source lacks the folder to build, as opposed to the build failing.
     pub fn is_path_missing(&self) -> bool {
-        matches!(self, Self::PathMissing(_))
+        matches!(self, Self::PathMissing(_) | Self::Masked { is_path_missing: true, .. })
     }
 
     /// Whether the same request on the same tree may succeed later.
@@ -95,7 +95,11 @@ impl Error {
         }
         matches!(
             self,
-            Self::Unreadable { .. } | Self::Deadline(_) | Self::KeyService { .. } | Self::KeyDeadline(_)
+            Self::Unreadable { .. }
+                | Self::Deadline(_)
+                | Self::KeyService { .. }
+                | Self::KeyDeadline(_)
+                | Self::Masked { is_transient: true, .. }
         )
     }
 
@@ -103,7 +107,11 @@ impl Error {
         let message = self.to_string();
         match secrets.mask(&message) {
             masked if masked == message || matches!(self, Self::Locked(_) | Self::Unreadable { .. }) => self,
-            masked => Self::Masked(masked),
+            message => Self::Masked {
+                message,
+                is_path_missing: self.is_path_missing(),
+                is_transient: self.is_transient(),
+            },
         }
     }
 }
@@ -111,5 +119,26 @@ impl Error {
 impl From<kustomize::Error> for Error {
     fn from(error: kustomize::Error) -> Self {
         Self::Build(Arc::new(error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_masked_error_keeps_its_class() {
+        let mut secrets = Secrets::default();
+        secrets.add(&"prod".into());
+        let unreachable = Error::KeyService { subject: "prod".into(), cause: sops::Error::NoDataKey(vec![]) };
+        for (error, want) in [
+            (Error::PathMissing("clusters/prod".into()), (true, false)),
+            (unreachable, (false, true)),
+            (Error::PathIsFile("prod".into()), (false, false)),
+        ] {
+            let masked = error.masked(&secrets);
+            assert!(!masked.to_string().contains("prod"));
+            assert_eq!((masked.is_path_missing(), masked.is_transient()), want);
+        }
     }
 }

@@ -51,3 +51,27 @@ fn deep_nesting_is_refused_by_every_format() {
         Format::Dotenv.read(format!("sops_a{}=x", "__map_a".repeat(100_000)).as_bytes()).unwrap();
     assert!(Metadata::parse(block).is_err());
 }
+
+#[test]
+fn output_past_the_limit_is_refused_by_every_format() {
+    let refuses = |format: Format, entry| {
+        let error = format.write(&[vec![entry]]).err();
+        assert!(error.is_some_and(|error| error.to_string().contains("larger than the limit")), "{format}");
+    };
+    let mut keys = vec![Entry::new("a", Node::Null); 200_000];
+    keys.push(Entry::new(&"w".repeat(20_000), Node::Null));
+    let section = Entry::new("s", Node::Map(keys));
+    let deep = (0..90).fold(section.clone(), |inner, _| Entry::new("a", Node::Map(vec![inner])));
+    refuses(Format::Ini, section);
+    refuses(Format::Json, deep.clone());
+    refuses(Format::Yaml, deep);
+    for format in [Format::Dotenv, Format::Binary] {
+        refuses(format, Entry::new("data", Node::Text("x".repeat(11 << 20))));
+    }
+}
+
+#[test]
+fn a_byte_order_mark_is_part_of_the_first_dotenv_key() {
+    let (documents, _) = Format::Dotenv.read("\u{feff}A=b\n".as_bytes()).unwrap();
+    assert_eq!(documents, [[Entry::new("\u{feff}A", Node::Text("b".into()))]]);
+}

@@ -95,3 +95,20 @@ proptest! {
         prop_assert_eq!(glob::matching_prefixes(&pattern, &text), want);
     }
 }
+
+#[test]
+fn many_unset_variables_are_reported_among_many_secrets() {
+    let mut secrets = Secrets::default();
+    secrets.extend((0..20_000).map(|number| format!("pass${{#hidden{number}}}")));
+    let text: String = (0..20_000).map(|number| format!("${{hidden{number}}}${{shown{number}}}")).collect();
+    let message = substituted(text.into(), &variables(&[("v", "")], false), &mut secrets).unwrap_err();
+    assert!(message.contains("shown0") && !message.contains("hidden"), "{message}");
+}
+
+#[test]
+fn a_byte_order_mark_in_a_value_is_kept() {
+    let variables = variables(&[("v", "\u{feff}x")], false);
+    let result = substituted(json!(["${v}", "p${v}"]), &variables, &mut Secrets::default()).unwrap();
+    assert_eq!(result, json!(["\u{feff}x", "p\u{feff}x"]));
+    yaml::to_string(&result).unwrap();
+}

@@ -1,6 +1,6 @@
 //! INI as Go's `ini.v1` writes it. A section's comment is its first entry, and a key's follows it.
 
-use super::flat;
+use super::{check_size, flat};
 use crate::sops::tree::{Entry, Node, values};
 
 const DEFAULT_SECTION: &str = "DEFAULT";
@@ -86,6 +86,8 @@ fn write_keys(out: &mut Vec<u8>, entries: &[Entry]) -> Result<(), String> {
         _ => key.into(),
     };
     let width = values(entries).map(|(key, _)| quoted(key).len()).max().unwrap_or_default();
+    // Every key is padded to the longest.
+    check_size(width.saturating_mul(values(entries).count()).saturating_add(out.len()))?;
     for (position, entry) in entries.iter().enumerate() {
         let Entry::Value { key, node } = entry else { continue };
         let comments = entries[position + 1..].iter().take_while(|it| matches!(it, Entry::Comment { .. }));

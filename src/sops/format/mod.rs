@@ -14,6 +14,8 @@ use serde_json::Value;
 use super::tree::{Entry, Node, values};
 use super::{Error, metadata};
 
+const LARGEST_OUTPUT: usize = 10 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Json,
@@ -55,7 +57,8 @@ impl Format {
     pub(super) fn read(self, file: &[u8]) -> Result<(Vec<Vec<Entry>>, Value), Error> {
         let unreadable = |cause| Error::Unreadable(self, cause);
         let text = str::from_utf8(file).map_err(|_| unreadable("it is not UTF-8".into()))?;
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        // In dotenv, `sops` takes a byte order mark for part of the first key, and authenticates it.
+        let text = text.strip_prefix('\u{feff}').filter(|_| self != Self::Dotenv).unwrap_or(text);
         let documents = match self {
             Self::Json | Self::Binary => json::read(text).map(|document| vec![document]),
             Self::Dotenv => dotenv::read(text).map(|document| vec![document]),
@@ -85,6 +88,10 @@ impl Format {
     }
 
     pub(super) fn write(self, documents: &[Vec<Entry>]) -> Result<Vec<u8>, Error> {
+        let unwritable = |cause| Error::Unwritable(self, cause);
+        if matches!(self, Self::Json | Self::Yaml) {
+            check_size(documents.iter().map(|it| self.indentation(it, 0)).sum()).map_err(unwritable)?;
+        }
         let first = documents.first().map_or(&[][..], Vec::as_slice);
         let written = match self {
             Self::Json => Ok(json::write(first).into()),
@@ -97,8 +104,31 @@ impl Format {
                 _ => Err("it has no string named `data`. End its key in .yaml, .json, .env or .ini".into()),
             },
         };
-        written.map_err(|cause| Error::Unwritable(self, cause))
+        written.and_then(|bytes| check_size(bytes.len()).map(|()| bytes)).map_err(unwritable)
     }
+
+    /// The levels of indentation of all lines together, which can far exceed the encrypted file's size.
+    fn indentation(self, entries: &[Entry], depth: usize) -> usize {
+        let of_entry = |entry: &Entry| match entry {
+            Entry::Value { node: Node::Map(inner) | Node::List(inner), .. } => {
+                depth + self.indentation(inner, depth + 1)
+            }
+            Entry::Value { node: Node::Text(text), .. } | Entry::Comment { text, .. }
+                if self == Self::Yaml =>
+            {
+                depth * text.split('\n').count()
+            }
+            _ => depth,
+        };
+        entries.iter().map(of_entry).sum()
+    }
+}
+
+fn check_size(size: usize) -> Result<(), String> {
+    if size > LARGEST_OUTPUT {
+        return Err(format!("it would be larger than the limit of {LARGEST_OUTPUT} bytes"));
+    }
+    Ok(())
 }
 
 impl fmt::Display for Format {

@@ -63,7 +63,9 @@ impl Comparison {
         for &output in outputs {
             let flag = format!("--output-type={}", output.to_string().to_lowercase());
             let want = self.tools.try_run("sops", &["decrypt", "--ignore-mac", &flag, name]);
-            for file in [encrypted.clone(), format!("\u{feff}{}", encrypted.replace('\n', "\r\n"))] {
+            // In dotenv, the mark would become part of the first key.
+            let mark = if Format::of_name(name) == Format::Dotenv { "" } else { "\u{feff}" };
+            for file in [encrypted.clone(), format!("{mark}{}", encrypted.replace('\n', "\r\n"))] {
                 let case = format!("{name} under {rule} as {output}");
                 match (decrypt(name, &file, output, &self.keyring), &want) {
                     (Ok(got), Ok(want)) => assert!(got == *want, "{case}: {}", difference(&got, want)),

@@ -129,6 +129,7 @@ impl Run<'_> {
 
     async fn succeed(&mut self) -> Result<(), manager::Error> {
         let (is_news, took) = (self.is_news(), self.attempt.began.elapsed());
+        self.memory.objects.superseded = Default::default();
         self.report.ready(self.attempt.held);
         if is_news {
             self.report.add_to_history(self.attempt.digest.as_deref().unwrap_or_default(), SUCCESS, took);

@@ -132,7 +132,7 @@ impl Run<'_> {
     }
 
     fn take_desired(&mut self, rendered: &Arc<Rendered>) {
-        let previous = self.memory.objects.desired.replace(rendered.clone());
+        let previous = self.memory.objects.replace_desired(Some(rendered.clone()));
         if previous.as_ref().is_some_and(|previous| Arc::ptr_eq(previous, rendered)) {
             return;
         }
