@@ -75,3 +75,17 @@ fn a_byte_order_mark_is_part_of_the_first_dotenv_key() {
     let (documents, _) = Format::Dotenv.read("\u{feff}A=b\n".as_bytes()).unwrap();
     assert_eq!(documents, [[Entry::new("\u{feff}A", Node::Text("b".into()))]]);
 }
+
+#[test]
+fn a_dedented_comment_stays_with_the_value_above_unless_it_heads_a_key() {
+    let rewritten = |text: &str| {
+        let (documents, _) = Format::Yaml.read(text.as_bytes()).unwrap();
+        String::from_utf8(Format::Yaml.write(&documents).unwrap()).unwrap()
+    };
+    let head = "a:\n    b:\n        c: 1\n    # one\n    d: 1\n";
+    assert_eq!(rewritten(head), head);
+    assert_eq!(
+        rewritten("a:\n    b:\n        c: 1\n    # one\nz: 1\n"),
+        "a:\n    b:\n        c: 1\n        # one\nz: 1\n"
+    );
+}

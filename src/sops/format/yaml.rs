@@ -1,8 +1,6 @@
 //! YAML with comments, as Go's `yaml.v3` writes it when it indents by four.
 
 use std::collections::VecDeque;
-use std::iter::Peekable;
-use std::vec::IntoIter;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -17,7 +15,7 @@ const BASE64_LINE: usize = 70;
 
 pub fn read(text: &str) -> Result<Vec<Vec<Entry>>, String> {
     let tokens = commented::tokens(text).map_err(|error| error.to_string())?;
-    let mut reader = Reader { tokens: tokens.into_iter().peekable(), comments: VecDeque::new() };
+    let mut reader = Reader { tokens: tokens.into(), comments: VecDeque::new(), columns: Vec::new() };
     let mut documents = Vec::new();
     while let Some(token) = reader.next() {
         match token {
@@ -31,7 +29,9 @@ pub fn read(text: &str) -> Result<Vec<Vec<Entry>>, String> {
 }
 
 struct Reader {
-    tokens: Peekable<IntoIter<Token>>,
+    tokens: VecDeque<Token>,
+    /// Where each open map or list starts.
+    columns: Vec<usize>,
     /// Comments that have no place yet, each with its column.
     comments: VecDeque<(usize, Entry)>,
 }
@@ -39,7 +39,7 @@ struct Reader {
 impl Reader {
     fn next(&mut self) -> Option<Token> {
         loop {
-            match self.tokens.next()? {
+            match self.tokens.pop_front()? {
                 Token::Comment { text, column, .. } => {
                     self.comments.push_back((column, Entry::comment(&text)))
                 }
@@ -53,7 +53,8 @@ impl Reader {
         if depth > Limits::default().nesting {
             return Err(format!("it is nested deeper than the limit of {} levels", depth - 1));
         }
-        let mut entries = Vec::new();
+        self.columns.push(column);
+        let (mut entries, mut is_innermost) = (Vec::new(), true);
         while let Some(mut token) = self.next().filter(|token| *token != Token::Close) {
             let mut key = String::new();
             entries.extend(self.comments.drain(..).map(|(_, comment)| comment));
@@ -65,19 +66,33 @@ impl Reader {
             let node = self.node(token, depth)?;
             entries.extend(self.inline_comment().map(|text| Entry::Comment { text, inline: true }));
             entries.push(Entry::Value { key, node });
+            is_innermost = matches!(self.tokens.front(), Some(Token::Comment { .. }));
         }
         if is_map && entries.is_empty() {
             // `sops` loses a comment between `{` and `}`.
             self.comments.clear();
         }
+        self.columns.pop();
+        let feet = if is_innermost { self.dedented_feet(column) } else { 0 };
+        entries.extend(self.comments.drain(..feet).map(|(_, comment)| comment));
         while let Some((_, comment)) = self.comments.pop_front_if(|(at, _)| *at >= column) {
             entries.push(comment);
         }
         Ok(entries)
     }
 
+    /// How many comments left of `column` stay with the value above them. Go keeps the first run of
+    /// comments there, whatever its column, unless the next key follows it in that same column.
+    fn dedented_feet(&self, column: usize) -> usize {
+        let Some(&(first, _)) = self.comments.front().filter(|(at, _)| *at < column) else { return 0 };
+        let run = self.comments.iter().take_while(|(at, _)| *at == first).count();
+        let closing = self.tokens.iter().take_while(|token| **token == Token::Close).count();
+        let next_key = self.columns.iter().rev().nth(closing).copied().unwrap_or_default();
+        if run == self.comments.len() && next_key == first { 0 } else { run }
+    }
+
     fn inline_comment(&mut self) -> Option<String> {
-        match self.tokens.next_if(|token| matches!(token, Token::Comment { inline: true, .. })) {
+        match self.tokens.pop_front_if(|token| matches!(token, Token::Comment { inline: true, .. })) {
             Some(Token::Comment { text, .. }) => Some(text),
             _ => None,
         }
