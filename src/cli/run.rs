@@ -36,6 +36,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
+    // Memory that a pass frees goes back at once, so that bursts do not add up. It costs no measurable CPU here.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     logging::start(args.log_level, args.log_encoding);
     block_on(manage(args))
 }

@@ -103,7 +103,14 @@ impl<T: View> Followed<T> {
         }
         let recent = self.answer.as_ref().filter(|answer| answer.at.elapsed() < ANSWER_LIFETIME);
         match (self.cached(), recent.map(|answer| answer.object.clone())) {
-            (Cached::Present(object), _) => Ok(Some(object)),
+            (Cached::Present(object), _) => {
+                // The watch has caught up, so our own copy can go.
+                self.answer
+                    .iter_mut()
+                    .filter_map(|answer| answer.object.as_mut())
+                    .for_each(|copy| *copy = object.clone());
+                Ok(Some(object))
+            }
             (Cached::Missing(_), _) if self.sees_every_object() && self.answered().is_none() => Ok(None),
             (Cached::Missing(_), Some(None)) => Ok(None),
             (Cached::Unknown, Some(object)) => Ok(object),
