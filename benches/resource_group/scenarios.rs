@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use lockstep::api::crds;
-use lockstep::sandbox::{ControlPlane, ControlPlaneOptions, Objects, Process, rolled_out_status};
+use lockstep::sandbox::{Audit, ControlPlane, ControlPlaneOptions, Objects, Process, rolled_out_status};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -70,7 +70,8 @@ pub async fn run(options: &Options, controller: &Controller, results: &mut Resul
         Vec::from_iter((0..options.groups).map(group))
     };
     let (first, others) = (groups("app"), groups("other"));
-    let plane = ControlPlane::start(ControlPlaneOptions { audit: true, controller_manager: false }).await?;
+    let plane =
+        ControlPlane::start(ControlPlaneOptions { audit: Audit::Answers, controller_manager: false }).await?;
     let objects = plane.objects();
     objects.install_crds(crds::all().iter().map(Value::to_string)).await?;
     try_join_all(first.iter().map(|group| objects.create_namespace(&group.namespace))).await?;

@@ -7,7 +7,7 @@ use lockstep::api::conditions::{ConditionStatus, READY};
 use lockstep::api::crds;
 use lockstep::api::names::SOURCE_GROUP;
 use lockstep::sandbox::{
-    ControlPlane, ControlPlaneOptions, FolderSource, KUSTOMIZE_API, Objects, Process, ROOT,
+    Audit, ControlPlane, ControlPlaneOptions, FolderSource, KUSTOMIZE_API, Objects, Process, ROOT,
 };
 use serde_json::{Value, json};
 
@@ -30,7 +30,8 @@ pub struct Rig {
 impl Rig {
     pub async fn start(repository: Repository) -> Result<Self> {
         let plane =
-            ControlPlane::start(ControlPlaneOptions { audit: true, controller_manager: false }).await?;
+            ControlPlane::start(ControlPlaneOptions { audit: Audit::Answers, controller_manager: false })
+                .await?;
         let objects = plane.objects();
         // Flux does not start without these two kinds.
         let unused = [source_crd("OCIRepository", "ocirepositories"), source_crd("Bucket", "buckets")];

@@ -12,7 +12,7 @@ use kube::{Client, Config};
 use tempfile::TempDir;
 
 use super::credentials::Credentials;
-use super::{AuditLog, Error, Objects, Process, audit, find_program};
+use super::{Audit, AuditLog, Error, Objects, Process, audit, find_program};
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
 const PORT_ATTEMPTS: usize = 5;
@@ -32,7 +32,7 @@ pub struct ControlPlaneOptions {
     /// aggregated ClusterRoles such as `admin` get their rules.
     pub controller_manager: bool,
     /// Record every request made with [`ControlPlane::controller_kubeconfig`].
-    pub audit: bool,
+    pub audit: Audit,
 }
 
 /// Dropping it ends its processes and removes its files.
@@ -64,7 +64,7 @@ impl ControlPlane {
     }
 
     async fn start_at(address: SocketAddr, options: ControlPlaneOptions) -> Result<Self, Error> {
-        let folder = private_folder(address)?;
+        let folder = private_folder(address, options.audit)?;
         let objects = Objects::new(Client::try_from(load(&folder.path().join(ADMIN_KUBECONFIG)).await?)?);
         let etcd = spawn_etcd(folder.path())?;
         let api_server = spawn_api_server(folder.path(), address, options)?;
@@ -149,7 +149,7 @@ async fn load(kubeconfig: &Path) -> Result<Config, Error> {
     Ok(config)
 }
 
-fn private_folder(address: SocketAddr) -> Result<TempDir, Error> {
+fn private_folder(address: SocketAddr, audit: Audit) -> Result<TempDir, Error> {
     let folder = tempfile::Builder::new()
         .prefix("lockstep-sandbox-")
         .permissions(Permissions::from_mode(0o700))
@@ -160,7 +160,7 @@ fn private_folder(address: SocketAddr) -> Result<TempDir, Error> {
         (ADMIN_KUBECONFIG, credentials.kubeconfig(&credentials.admin, address)),
         (CONTROLLER_KUBECONFIG, credentials.kubeconfig(&credentials.controller, address)),
         ("tokens.csv", credentials.token_file()),
-        ("audit-policy.json", audit::policy(credentials.controller.name)),
+        ("audit-policy.json", audit::policy(credentials.controller.name, audit)),
         ("server.crt", credentials.certificate),
         ("server.key", credentials.private_key),
         ("server.pub", credentials.public_key),
@@ -226,7 +226,11 @@ fn spawn_api_server(
         // In megabytes. A rotated log would lose its reader.
         "--audit-log-maxsize=100000",
     ];
-    spawn("kube-apiserver", folder, &[&always[..], if options.audit { &audit } else { &[] }].concat())
+    spawn(
+        "kube-apiserver",
+        folder,
+        &[&always[..], if options.audit == Audit::Off { &[] } else { &audit }].concat(),
+    )
 }
 
 fn spawn_controller_manager(folder: &Path) -> Result<Process, Error> {

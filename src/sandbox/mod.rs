@@ -19,7 +19,7 @@ use std::path::PathBuf;
 
 use tokio::net::TcpListener;
 
-pub use audit::{AuditLog, AuditedRequest};
+pub use audit::{Audit, AuditLog, AuditedRequest};
 pub use control_plane::{ControlPlane, ControlPlaneOptions, free_address};
 pub use folder_source::FolderSource;
 pub use objects::Objects;

@@ -17,7 +17,7 @@ use super::inbox::Inbox;
 use super::progress::{Item, Next, Progress};
 use super::workloads::roll_out_forever;
 use super::{
-    ControlPlane, ControlPlaneOptions, Error, FolderSource, KUSTOMIZE_API, Objects, ROOT, SOURCE_API,
+    Audit, ControlPlane, ControlPlaneOptions, Error, FolderSource, KUSTOMIZE_API, Objects, ROOT, SOURCE_API,
 };
 use crate::api::names::REQUESTED_AT;
 use crate::api::{GoDuration, crds};
@@ -57,7 +57,7 @@ impl Session {
     pub async fn start(options: SessionOptions) -> Result<Self, Error> {
         say("Starting a throwaway Kubernetes API server.");
         let plane =
-            ControlPlane::start(ControlPlaneOptions { controller_manager: true, audit: false }).await?;
+            ControlPlane::start(ControlPlaneOptions { controller_manager: true, audit: Audit::Off }).await?;
         let objects = plane.objects();
         objects.install_crds(crds::all().iter().map(Value::to_string)).await?;
         for namespace in [ROOT].into_iter().chain(options.target_namespace.as_deref()) {

@@ -1,6 +1,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use kube::api::{Api, Patch, PatchParams};
+use lockstep::sandbox::Audit;
 use lockstep::sandbox::Objects;
 use serde_json::{Value, json};
 
@@ -13,7 +14,8 @@ fn config_map(namespace: &str) -> Value {
 #[tokio::test]
 async fn the_audit_log_holds_exactly_the_controllers_requests() {
     let cluster =
-        Cluster::start_without_crds(ControlPlaneOptions { audit: true, ..Default::default() }).await;
+        Cluster::start_without_crds(ControlPlaneOptions { audit: Audit::Settled, ..Default::default() })
+            .await;
     let mut config = cluster.plane.controller_config().await.unwrap();
     let controller = Objects::new(config.clone().try_into().unwrap());
     let api = controller.api("v1", "ConfigMap", "default").await.unwrap();

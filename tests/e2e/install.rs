@@ -4,6 +4,7 @@ use std::fs;
 
 use lockstep::kustomize::{self, Options};
 use lockstep::manifest::MemoryTree;
+use lockstep::sandbox::Audit;
 use serde_json::{Value, json};
 
 use crate::support::{Cluster, ControlPlaneOptions, Controller, eventually, repository_path};
@@ -25,7 +26,8 @@ fn pod_template(objects: &[Value]) -> &Value {
 #[tokio::test]
 async fn the_server_accepts_the_installation_and_admits_its_pod_as_restricted() {
     let cluster =
-        Cluster::start_without_crds(ControlPlaneOptions { audit: false, controller_manager: false }).await;
+        Cluster::start_without_crds(ControlPlaneOptions { audit: Audit::Off, controller_manager: false })
+            .await;
     let objects = build_config();
     for object in &objects {
         cluster.apply(object.clone()).await;

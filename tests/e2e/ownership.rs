@@ -6,12 +6,13 @@ use lockstep::kustomize::Limits;
 use lockstep::manifest::MemoryTree;
 use lockstep::manifest::yaml::{self, Dialect};
 use lockstep::render::{Renderer, Request};
+use lockstep::sandbox::Audit;
 use serde_json::{Value, json};
 
 use crate::support::{Cluster, ControlPlaneOptions, shared_path};
 
 async fn start_cluster() -> Cluster {
-    Cluster::start_without_crds(ControlPlaneOptions { audit: false, controller_manager: false }).await
+    Cluster::start_without_crds(ControlPlaneOptions { audit: Audit::Off, controller_manager: false }).await
 }
 
 async fn render(manifest: &Value) -> Value {

@@ -3,6 +3,7 @@ use std::cell::Cell;
 use super::*;
 use crate::kustomization::rig::{NS, condition, config_map, deployment, namespace, widget, widget_crd};
 use crate::support::{Cluster, ControlPlaneOptions, Controller};
+use lockstep::sandbox::Audit;
 
 async fn start() -> Rig {
     Rig::start_with(&[BOTH_CONTROLLERS], false).await
@@ -299,7 +300,8 @@ async fn members_that_never_answer_are_unknown_and_enough_of_them_time_the_group
 
 #[tokio::test]
 async fn the_examples_work_with_the_default_controllers() {
-    let cluster = Cluster::start_with(ControlPlaneOptions { audit: false, controller_manager: true }).await;
+    let cluster =
+        Cluster::start_with(ControlPlaneOptions { audit: Audit::Off, controller_manager: true }).await;
     let _controller = Controller::start(&cluster, &[]);
     cluster.kubectl(&["apply", "-f", "examples/config-sync"]);
     let wait = |condition: &str, object: &str, namespace: &str| {

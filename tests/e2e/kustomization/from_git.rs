@@ -1,5 +1,6 @@
 //! The main job, and what it costs.
 
+use lockstep::sandbox::Audit;
 use serde_json::json;
 
 use super::rig::*;
@@ -8,7 +9,8 @@ use crate::support::{Cluster, ControlPlaneOptions};
 #[tokio::test]
 async fn commits_to_git_create_change_and_prune_objects() {
     let cluster =
-        Cluster::start_without_crds(ControlPlaneOptions { audit: true, controller_manager: false }).await;
+        Cluster::start_without_crds(ControlPlaneOptions { audit: Audit::Settled, controller_manager: false })
+            .await;
     cluster.kubectl(&["apply", "-f", &std::env::var("LOCKSTEP_TEST_CRDS").unwrap_or("crds".into())]);
     cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
     let rig = Rig::on(cluster, &[]).await;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Json, Router};
-use lockstep::sandbox::{AuditLog, AuditedRequest, rolled_out_status};
+use lockstep::sandbox::{Audit, AuditLog, AuditedRequest, rolled_out_status};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -31,7 +31,8 @@ impl Rig {
     /// `cascades` makes deleting a Namespace remove it and its objects.
     pub async fn start_with(flags: &[&str], cascades: bool) -> Self {
         let cluster =
-            Cluster::start_with(ControlPlaneOptions { audit: true, controller_manager: cascades }).await;
+            Cluster::start_with(ControlPlaneOptions { audit: Audit::Settled, controller_manager: cascades })
+                .await;
         Self::on(cluster, flags).await
     }
 

@@ -1,7 +1,7 @@
 use std::fs;
 use std::process::{Command, Output};
 
-use lockstep::sandbox::{ControlPlane, ControlPlaneOptions, Objects, find_program};
+use lockstep::sandbox::{Audit, ControlPlane, ControlPlaneOptions, Objects, find_program};
 use serde_json::Value;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -19,7 +19,7 @@ pub struct Cluster {
 impl Cluster {
     /// With CRDs and an audit log, and without kube-controller-manager.
     pub async fn start() -> Self {
-        Self::start_with(ControlPlaneOptions { audit: true, controller_manager: false }).await
+        Self::start_with(ControlPlaneOptions { audit: Audit::Settled, controller_manager: false }).await
     }
 
     pub async fn start_with(options: ControlPlaneOptions) -> Self {
