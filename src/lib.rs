@@ -3,6 +3,10 @@
 //! Modules are declared from the bottom layer up, and each imports only from those declared
 //! before it. `docs/architecture.md` describes them.
 
+pub mod backoff;
+
+pub mod cause;
+
 pub mod manifest;
 
 pub mod api;

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use kube::core::Status;
 
+use crate::cause::root_cause;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}", .0.message)]
@@ -76,8 +78,7 @@ impl From<kube::Error> for Error {
         if let kube::Error::Api(status) = error {
             return Self::Refused(status);
         }
-        let root = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        Self::Unreachable(root.last().map(ToString::to_string).unwrap_or_default())
+        Self::Unreachable(root_cause(&error))
     }
 }
 

@@ -10,6 +10,7 @@ use url::Url;
 use zeroize::Zeroizing;
 
 use super::{Environment, Error, Result};
+use crate::cause::root_cause;
 use crate::redact::Secrets;
 
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -148,11 +149,6 @@ impl Answer {
         let fields = places.iter().filter_map(|place| json.pointer(place)?.as_str());
         Vec::from_iter(fields.chain(self.element("Message"))).join(": ")
     }
-}
-
-fn root_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! The generic harness that runs every controller, and the process around it.
 
-mod backoff;
 mod controller;
 mod events;
 mod lifecycle;
@@ -17,7 +16,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use tokio_util::sync::CancellationToken;
 
-pub use backoff::{Backoff, jittered};
+pub use crate::backoff::{Backoff, jittered};
 pub use controller::{Claim, Controller, Error, Managed, Next, Settings, Waker};
 pub use events::{Event, Severity};
 pub use pass::Pass;

@@ -1,13 +1,12 @@
 //! What all HTTP requests but those to the API server have in common.
 
-use std::error::Error;
-
 use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder};
 use tokio::sync::OnceCell;
 use url::{Host, Url};
 
 use super::blocking;
+use crate::cause::root_cause;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Redirects {
@@ -84,8 +83,4 @@ pub(super) fn public_url(url: &Url) -> Url {
 /// The innermost cause, which is the one that says what to fix. It names no URL.
 pub(super) fn describe(error: reqwest::Error) -> String {
     root_cause(&error.without_url())
-}
-
-pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

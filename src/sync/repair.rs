@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::order::holds_data;
+use crate::backoff::Backoff;
 use crate::cluster::{Cached, Fingerprint, Summary};
 use crate::manifest::ObjectId;
 
@@ -100,7 +101,7 @@ impl Standing {
         let (checks, repairs) =
             recent.map_or((1, 0), |strikes| (strikes.checks.saturating_add(1), strikes.repairs));
         let delay = checks.checked_sub(FREE_STRIKES).map_or(Duration::ZERO, |doublings| {
-            FIRST_DELAY.saturating_mul(2u32.saturating_pow(doublings)).min(longest_delay)
+            Backoff { first: FIRST_DELAY, longest: longest_delay }.after(doublings)
         });
         self.strikes = Some(Strikes { checks, repairs, not_before: now + delay });
     }

@@ -6,6 +6,8 @@ use crate::api::GoDuration;
 use crate::sync::Failure;
 use crate::{render, source};
 
+pub const HEALTH_CHECK_FAILED: &str = "HealthCheckFailed";
+
 /// The failures of a stage are reported together, up to this many.
 const FAILURES_SHOWN: usize = 50;
 
@@ -65,7 +67,7 @@ impl Problem {
             Self::Reference(_) | Self::Build(_) => "BuildFailed",
             Self::Apply(_) => "ReconciliationFailed",
             Self::Prune(_) => "PruneFailed",
-            Self::Health { .. } => "HealthCheckFailed",
+            Self::Health { .. } => HEALTH_CHECK_FAILED,
         }
     }
 

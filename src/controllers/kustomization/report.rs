@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::problem::{Phase, Problem};
+use super::problem::{HEALTH_CHECK_FAILED, Phase, Problem};
 use super::{Pass, history};
 use crate::api::conditions::ConditionStatus::{self, False, True, Unknown};
 use crate::api::conditions::{HEALTHY, PROGRESSING, PRUNE_HELD, READY, RECONCILING, STALLED, SUCCEEDED};
@@ -77,7 +77,7 @@ impl<'a> Report<'a> {
         let conditions = &self.pass.status.conditions;
         let stands = conditions
             .get(READY)
-            .is_some_and(|ready| ready.status == True || ready.reason == "HealthCheckFailed");
+            .is_some_and(|ready| ready.status == True || ready.reason == HEALTH_CHECK_FAILED);
         if !stands {
             self.about_to_write();
         }

@@ -27,6 +27,8 @@ use super::{LimitExceeded, Limits, blocking};
 use protocol::Session;
 use transport::Connection;
 
+use crate::cause::root_cause;
+
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// No message holds the URL or a credential.
@@ -54,13 +56,13 @@ pub enum Error {
 
 impl From<gix::Error> for Error {
     fn from(error: gix::Error) -> Self {
-        Self::Transfer(http::root_cause(error.probable_cause()))
+        Self::Transfer(root_cause(error.probable_cause()))
     }
 }
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::Transfer(http::root_cause(&error))
+        Self::Transfer(root_cause(&error))
     }
 }
 

@@ -8,7 +8,7 @@ use crate::api::kustomization::HealthCheck;
 use crate::controllers::kustomization::dependencies;
 use crate::controllers::kustomization::memory::{Cause, HealthWait};
 use crate::controllers::kustomization::options::Gate;
-use crate::controllers::kustomization::problem::{Phase, Problem};
+use crate::controllers::kustomization::problem::{HEALTH_CHECK_FAILED, Phase, Problem};
 use crate::health::Status;
 use crate::manifest::{ObjectId, split_api_version};
 use crate::sync::{Failure, Health, Unhealthy};
@@ -78,7 +78,7 @@ impl Run<'_> {
     fn wait_or_fail(&mut self, health: &Health, since: Instant) -> Result<Halt, String> {
         let conditions = &self.report.pass.status.conditions;
         let has_failed_before =
-            conditions.get(READY).is_some_and(|ready| ready.reason == "HealthCheckFailed");
+            conditions.get(READY).is_some_and(|ready| ready.reason == HEALTH_CHECK_FAILED);
         if has_failed_before && self.attempt.cause == Cause::Retry && !self.attempt.has_applied() {
             return Ok(Halt::StillFailing);
         }
