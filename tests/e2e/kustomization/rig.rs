@@ -1,5 +1,6 @@
 //! A cluster, a Git server and a running controller, with GitRepository `default/repo` between them.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::{Json, Router};
@@ -7,7 +8,7 @@ use lockstep::sandbox::{Audit, AuditLog, AuditedRequest, rolled_out_status};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, ControlPlaneOptions, Controller, GitServer, eventually};
+use crate::support::{Cluster, ControlPlaneOptions, Controller, GitServer, Proxy, eventually};
 
 pub const API: &str = "kustomize.toolkit.fluxcd.io/v1";
 pub const SOURCE_API: &str = "source.toolkit.fluxcd.io/v1";
@@ -19,6 +20,7 @@ pub struct Rig {
     pub cluster: Cluster,
     pub git: GitServer,
     arguments: Vec<String>,
+    kubeconfig: PathBuf,
     audit: Mutex<AuditLog>,
     posted: Arc<Mutex<Vec<Value>>>,
 }
@@ -52,16 +54,27 @@ impl Rig {
             controller: Controller::start(&cluster, &arguments),
             audit: Mutex::new(cluster.plane.audit_log().unwrap()),
             arguments: arguments.into_iter().map(String::from).collect(),
+            kubeconfig: cluster.plane.controller_kubeconfig(),
             cluster,
             git,
             posted,
         }
     }
 
+    /// Restarts the controller behind a proxy that injects faults. Later restarts use it too.
+    pub async fn behind_proxy(&mut self) -> Proxy {
+        let proxy = Proxy::start(&self.cluster.plane).await;
+        self.kubeconfig = proxy.kubeconfig().into();
+        self.restart();
+        proxy
+    }
+
     /// Kills the controller, if it still runs, and starts another.
     pub fn restart(&mut self) {
         self.controller.kill();
-        self.controller = Controller::start_with(&self.cluster, |command| command.args(&self.arguments));
+        self.controller = Controller::start_with(&self.cluster, |command| {
+            command.args(&self.arguments).env("KUBECONFIG", &self.kubeconfig)
+        });
     }
 
     /// Commits files, or removes those given as `None`. Returns the revision once it is published.

@@ -39,6 +39,10 @@ impl Controller {
         Self { process, _scratch: scratch, metrics_address, health_address, storage_address }
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
     /// Both output streams, so far.
     pub fn log(&self) -> String {
         self.process.log()

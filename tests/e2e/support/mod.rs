@@ -3,6 +3,7 @@
 mod cluster;
 mod controller;
 mod git;
+pub mod proxy;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ pub use cluster::Cluster;
 pub use controller::Controller;
 pub use git::GitServer;
 pub use lockstep::sandbox::ControlPlaneOptions;
+pub use proxy::{Fault, Proxy};
 pub use wait::eventually;
 
 pub const LOCKSTEP: &str = env!("CARGO_BIN_EXE_lockstep");
