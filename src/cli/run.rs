@@ -6,7 +6,9 @@ use crate::cluster::Cluster;
 use crate::controllers;
 use crate::manager::{self, Backoff, Manager, logging, server};
 
+// Patches append flags to a Deployment, and expect the last to win.
 #[derive(clap::Args)]
+#[command(args_override_self = true, allow_negative_numbers = true)]
 pub struct Args {
     /// Where to serve /metrics
     #[arg(long, value_name = "HOST:PORT", default_value = ":8080")]

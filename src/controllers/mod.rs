@@ -30,13 +30,14 @@ pub enum Name {
 /// The flags of `lockstep run` that concern the controllers.
 #[derive(Clone, Debug, Parser)]
 #[group(id = "controller-options")]
-#[command(about = None, long_about = None)]
+#[command(about = None, long_about = None, args_override_self = true)]
 pub struct Options {
     /// The controllers to run. Leave git-repository out where Flux's source-controller runs
     #[arg(
         long,
         value_name = "NAMES",
         value_delimiter = ',',
+        action = clap::ArgAction::Set,
         default_value = "kustomization,resource-group,rsync-finalizer"
     )]
     pub controllers: Vec<Name>,

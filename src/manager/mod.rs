@@ -2,6 +2,7 @@
 
 mod controller;
 mod events;
+pub mod flags;
 mod lifecycle;
 pub mod logging;
 mod pass;
