@@ -1,5 +1,6 @@
 //! Requests under one identity, each with a deadline and a share of one budget.
 
+mod retry;
 mod token;
 
 use std::collections::HashMap;
@@ -231,11 +232,11 @@ impl Client {
         }
         // Paths are escaped, so only the user's name can make the request malformed.
         let bad_user = |_| Error::InvalidName(self.impersonated_user.as_deref().unwrap_or_default().into());
-        let request = request.body(kube::client::Body::from(body)).map_err(bad_user)?;
+        let request = request.body(body).map_err(bad_user)?;
         let method: Method = request.method().clone();
         let _permit = self.budget.acquire().await;
         let exchange = async {
-            let (head, body) = self.kube.send(request).await?.into_parts();
+            let (head, body) = retry::send(&self.kube, request).await?.into_parts();
             Ok((head.status, body.collect().await?.to_bytes()))
         };
         let answer = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Error::Timeout(DEADLINE)));
