@@ -6,9 +6,12 @@ mod error;
 mod followed;
 mod kind;
 mod member;
+pub mod remote;
 mod summary;
 mod watch;
 mod whole;
+
+use std::sync::Arc;
 
 pub use client::{Client, Patch, Preconditions, Propagation};
 pub use discovery::Discovery;
@@ -26,12 +29,26 @@ pub struct Cluster {
     pub client: Client,
     pub discovery: Discovery,
     pub watches: Watches,
+    address: Arc<str>,
+    /// Keeps a remote cluster in its pool.
+    pooled: Option<Arc<Cluster>>,
 }
 
 impl Cluster {
     pub fn new(kube: kube::Client) -> Self {
         let client = Client::new(kube.clone());
-        Self { discovery: Discovery::new(client.clone()), watches: Watches::new(kube), client }
+        let (discovery, watches) = (Discovery::new(client.clone()), Watches::new(kube));
+        Self { client, discovery, watches, address: "local".into(), pooled: None }
+    }
+
+    /// `local` for the controller's own cluster, and otherwise the server's URL, without credentials.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Whether both reach one server with the same credentials, whomever they impersonate there.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.pooled.as_ref().map(Arc::as_ptr) == other.pooled.as_ref().map(Arc::as_ptr)
     }
 
     /// The same cluster, with every request for an object made as a ServiceAccount. Discovery and

@@ -1,8 +1,10 @@
 //! AWS keys, and requests signed with them.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::http_request::{
+    SignableBody, SignableRequest, SignatureLocation, SigningInstructions, SigningSettings, sign,
+};
 use aws_sigv4::sign::v4::SigningParams;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
@@ -14,6 +16,7 @@ use super::http::with_form;
 use super::{Answer, Credentials, Error, Result, annotation, optional, required, url};
 
 const LONGEST_SESSION_NAME: usize = 64;
+const PRESIGNED_LIFETIME: Duration = Duration::from_secs(900);
 const STS_VERSION: (&str, &str) = ("Version", "2011-06-15");
 
 /// The DNS suffix of each partition.
@@ -94,7 +97,7 @@ impl Credentials {
         target: &str,
         body: &Value,
     ) -> Result<Value> {
-        let mut keys = self.cached(format!("aws {}", region.name), self.aws_keys(region)).await?;
+        let mut keys = self.cached_aws_keys(region).await?;
         if !role.is_empty() {
             keys = self
                 .cached(format!("aws {} {role}", region.name), self.assume_role(region, role, &keys))
@@ -106,11 +109,41 @@ impl Credentials {
         Ok(Answer::to(signed(request.body(body.to_string()), service, region, &keys)?).await?.json())
     }
 
+    pub(super) async fn get_from_aws(&self, service: &str, region: &Region, path: &[&str]) -> Result<Value> {
+        let request = self.http().get(url(self.aws_endpoint(service, region)?.as_str(), path)?)?;
+        Ok(Answer::to(signed(request, service, region, &self.cached_aws_keys(region).await?)?).await?.json())
+    }
+
+    /// An address at which STS tells who we are, to whoever also sends `header`.
+    pub(super) async fn presign_caller_identity(&self, region: &Region, header: (&str, &str)) -> Result<Url> {
+        let mut address = self.aws_endpoint("sts", region)?;
+        address.query_pairs_mut().extend_pairs([("Action", "GetCallerIdentity"), STS_VERSION]);
+        let mut settings = SigningSettings::default();
+        settings.signature_location = SignatureLocation::QueryParams;
+        settings.expires_in = Some(PRESIGNED_LIFETIME);
+        // The address is of use only while its keys are, and cached ones may be about to expire.
+        let keys = self.aws_keys(region).await?;
+        let request =
+            SignableRequest::new("GET", address.as_str(), [header].into_iter(), SignableBody::empty());
+        let signature = signature(request.map_err(unsigned)?, "sts", region, &keys, settings)?;
+        address.query_pairs_mut().extend_pairs(signature.params());
+        Ok(address)
+    }
+
+    async fn cached_aws_keys(&self, region: &Region) -> Result<Token> {
+        self.cached(format!("aws {}", region.name), self.aws_keys(region)).await
+    }
+
     fn aws_endpoint(&self, service: &str, region: &Region) -> Result<Url> {
         let environment = self.environment();
         let given = environment.get(&format!("AWS_ENDPOINT_URL_{}", service.to_uppercase()));
-        let fips = if environment.get("AWS_USE_FIPS_ENDPOINT") == Some("true") { "-fips" } else { "" };
-        let standard = format!("https://{service}{fips}.{}.{}", region.name, region.domain);
+        let host = match (service, environment.get("AWS_USE_FIPS_ENDPOINT") == Some("true")) {
+            (_, false) => service.into(),
+            ("eks", true) if region.name.starts_with("us-gov-") => service.into(),
+            ("eks", true) if region.domain == "amazonaws.com" => "fips.eks".into(),
+            (_, true) => format!("{service}-fips"),
+        };
+        let standard = format!("https://{host}.{}.{}", region.name, region.domain);
         url(given.or(environment.get("AWS_ENDPOINT_URL")).unwrap_or(&standard), &[])
     }
 
@@ -119,12 +152,17 @@ impl Credentials {
             return Ok(keys.clone());
         }
         let Some(account) = &self.account else { return self.own_aws_keys(region).await };
-        let kubernetes = &self.context.kubernetes;
-        let role = annotation(&kubernetes.annotations(account).await?, "eks.amazonaws.com/role-arn")?;
+        let role =
+            annotation(&self.context.kubernetes.annotations(account).await?, "eks.amazonaws.com/role-arn")?;
         // Trust policies written for Flux may test this name.
         let session = format!("{}.{}.{}.fluxcd.io", account.name, account.namespace, region.name);
-        self.assume_web_role(region, &role, &session, &kubernetes.token(account, "sts.amazonaws.com").await?)
-            .await
+        self.assume_web_role(
+            region,
+            &role,
+            &session,
+            &self.account_token(account, "sts.amazonaws.com").await?,
+        )
+        .await
     }
 
     /// In the order of the AWS SDKs.
@@ -143,7 +181,7 @@ impl Credentials {
             keys_from_agent(&Answer::to(request).await?)
         } else if environment.get("AWS_EC2_METADATA_DISABLED") == Some("true") {
             Err(Error(
-                "the decryption Secret has no sops.aws-kms, and the controller has no AWS identity".into(),
+                "no sops.aws-kms or ServiceAccount is given, and the controller has no AWS identity".into(),
             ))
         } else {
             self.instance_keys().await
@@ -195,25 +233,36 @@ impl Credentials {
 }
 
 fn signed(request: RequestBuilder, service: &str, region: &Region, keys: &Token) -> Result<RequestBuilder> {
-    fn failed<E>(_: E) -> Error {
-        Error("cannot sign the request to AWS".into())
-    }
     let (client, request) = request.build_split();
-    let request = request.map_err(failed)?;
+    let request = request.map_err(unsigned)?;
+    let headers =
+        request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+    let body = SignableBody::Bytes(request.body().and_then(|body| body.as_bytes()).unwrap_or_default());
+    let signable = SignableRequest::new(request.method().as_str(), request.url().as_str(), headers, body);
+    let signature =
+        signature(signable.map_err(unsigned)?, service, region, keys, SigningSettings::default())?;
+    let request = RequestBuilder::from_parts(client, request);
+    Ok(signature.headers().fold(request, |request, (name, value)| request.header(name, value)))
+}
+
+fn signature(
+    request: SignableRequest,
+    service: &str,
+    region: &Region,
+    keys: &Token,
+    settings: SigningSettings,
+) -> Result<SigningInstructions> {
     let Session { key_id, token } = keys.aws.clone().unwrap_or_default();
     let token = token.map(|token| token.to_string());
     let identity =
         aws_credential_types::Credentials::new(key_id, keys.secret.as_str(), token, None, "lockstep").into();
     let parameters = SigningParams::builder().identity(&identity).region(&region.name).name(service);
-    let parameters =
-        parameters.time(SystemTime::now()).settings(SigningSettings::default()).build().map_err(failed)?;
-    let headers =
-        request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let body = SignableBody::Bytes(request.body().and_then(|body| body.as_bytes()).unwrap_or_default());
-    let signable = SignableRequest::new("POST", request.url().as_str(), headers, body).map_err(failed)?;
-    let (signature, _) = sign(signable, &parameters.into()).map_err(failed)?.into_parts();
-    let request = RequestBuilder::from_parts(client, request);
-    Ok(signature.headers().fold(request, |request, (name, value)| request.header(name, value)))
+    let parameters = parameters.time(SystemTime::now()).settings(settings).build().map_err(unsigned)?;
+    Ok(sign(request, &parameters.into()).map_err(unsigned)?.into_parts().0)
+}
+
+fn unsigned<E>(_: E) -> Error {
+    Error("cannot sign the request to AWS".into())
 }
 
 #[cfg(test)]

@@ -92,7 +92,7 @@ impl Credentials {
             let annotations = self.context.kubernetes.annotations(account).await?;
             let tenant = annotation(&annotations, "azure.workload.identity/tenant-id")?;
             let client = annotation(&annotations, "azure.workload.identity/client-id")?;
-            let token = self.context.kubernetes.token(account, "api://AzureADTokenExchange").await?;
+            let token = self.account_token(account, "api://AzureADTokenExchange").await?;
             return Ok(application(tenant, client, Proof::Federated(token.into())));
         }
         let environment = self.environment();

@@ -10,12 +10,18 @@ use super::{Error, Result};
 #[derive(Clone, Default)]
 pub struct Environment(Arc<HashMap<String, String>>);
 
+impl FromIterator<(String, String)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(variables: I) -> Self {
+        Self(Arc::new(variables.into_iter().collect()))
+    }
+}
+
 impl Environment {
     pub fn of_process() -> Self {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
-        Self(Arc::new(std::env::vars_os().filter_map(text).collect()))
+        std::env::vars_os().filter_map(text).collect()
     }
 
     /// An empty variable is not set.

@@ -8,7 +8,9 @@ use super::cache::Token;
 use super::jwt::Signer;
 use super::{Answer, Credentials, Error, Result, ServiceAccount, document, optional, required, url};
 
-const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+/// With the second, GKE knows the caller by the email address that role bindings name.
+const SCOPES: &str =
+    "https://www.googleapis.com/auth/cloud-platform https://www.googleapis.com/auth/userinfo.email";
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
 
 pub struct Login {
@@ -67,7 +69,7 @@ impl Credentials {
         let form: &[(&str, &str)] = match grant {
             Grant::Key { email, key_id, signer } => {
                 let header = key_id.as_ref().map_or(json!({}), |id| json!({"kid": id}));
-                assertion = signer.sign(header, json!({"iss": email, "scope": SCOPE, "aud": token_url}))?;
+                assertion = signer.sign(header, json!({"iss": email, "scope": SCOPES, "aud": token_url}))?;
                 &[("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)]
             }
             Grant::User { client, secret, refresh_token } => &[
@@ -89,11 +91,11 @@ impl Credentials {
                 }
                 None => self.gke_pool_and_provider().await?,
             };
-        let token = self.context.kubernetes.token(account, &token_audience).await?;
+        let token = self.account_token(account, &token_audience).await?;
         let form = [
             ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
             ("audience", &provider),
-            ("scope", SCOPE),
+            ("scope", SCOPES),
             ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
             ("subject_token", &token),
             ("subject_token_type", "urn:ietf:params:oauth:token-type:jwt"),
@@ -105,8 +107,12 @@ impl Credentials {
         };
         let accounts = "https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts";
         let request = self.http().post(url(accounts, &[&format!("{email}:generateAccessToken")])?)?;
-        let answer =
-            Answer::to(request.bearer_auth(&*federated.secret).json(&json!({"scope": [SCOPE]}))).await?;
+        let answer = Answer::to(
+            request
+                .bearer_auth(&*federated.secret)
+                .json(&json!({"scope": Vec::from_iter(SCOPES.split(' '))})),
+        )
+        .await?;
         Token::of_oauth(&json!({"access_token": answer.json()["accessToken"]}))
     }
 

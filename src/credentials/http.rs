@@ -40,6 +40,10 @@ impl Http {
         Ok(client(&self.cloud, Ok)?.post(url))
     }
 
+    pub(super) fn get(&self, url: Url) -> Result<RequestBuilder> {
+        Ok(client(&self.cloud, Ok)?.get(url))
+    }
+
     pub(super) async fn post_form(&self, url: Url, fields: &[(&str, &str)]) -> Result<Answer> {
         Answer::to(with_form(self.post(url)?, fields)).await
     }

@@ -10,7 +10,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
-use super::{Error, Result};
+use super::{Error, Result, ServiceAccount, optional};
 
 const LIFETIME_SECONDS: u64 = 600;
 
@@ -44,4 +44,24 @@ impl Signer {
 /// Checks no signature.
 pub fn claims(token: &str) -> Option<Value> {
     serde_json::from_slice(&BASE64_URL.decode(token.split('.').nth(1)?).ok()?).ok()
+}
+
+pub fn account_of(token: &str) -> Result<ServiceAccount> {
+    let subject = claims(token).and_then(|claims| optional(&claims, "sub")).unwrap_or_default();
+    let names = subject.strip_prefix("system:serviceaccount:").and_then(|names| names.split_once(':'));
+    let (namespace, name) =
+        names.ok_or_else(|| Error("the controller's token is not a ServiceAccount's".into()))?;
+    Ok(ServiceAccount { namespace: namespace.into(), name: name.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_controllers_account_is_the_subject_of_its_token() {
+        let claims = BASE64_URL.encode(r#"{"sub":"system:serviceaccount:ns:sa"}"#);
+        let account = account_of(&format!("header.{claims}.signature")).unwrap();
+        assert_eq!(account, ServiceAccount { namespace: "ns".into(), name: "sa".into() });
+    }
 }

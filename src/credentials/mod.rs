@@ -4,6 +4,7 @@
 mod aws;
 mod azure;
 mod cache;
+mod clusters;
 mod environment;
 mod gcp;
 mod http;
@@ -19,11 +20,14 @@ use serde_json::Value;
 use zeroize::Zeroizing;
 
 pub use aws::Region;
+pub use clusters::{ClusterLogin, Provider, server_url};
 pub use environment::Environment;
 pub use http::{Answer, Http, url};
 
 use crate::manifest::yaml;
 use cache::{Owner, Token, TokenCache};
+
+const OWN_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 /// The entries of a Secret.
 pub type Entries = BTreeMap<String, Zeroizing<Vec<u8>>>;
@@ -45,7 +49,11 @@ pub struct ServiceAccount {
 pub trait Kubernetes: Send + Sync {
     fn annotations<'a>(&'a self, account: &'a ServiceAccount) -> BoxFuture<'a, Result<Value>>;
 
-    fn token<'a>(&'a self, account: &'a ServiceAccount, audience: &'a str) -> BoxFuture<'a, Result<String>>;
+    fn token<'a>(
+        &'a self,
+        account: &'a ServiceAccount,
+        audiences: &'a [&'a str],
+    ) -> BoxFuture<'a, Result<String>>;
 
     /// The list of Vault servers that may be logged in to, if the controller was given one.
     fn vault_config(&self) -> BoxFuture<'_, Result<Option<Vec<u8>>>>;
@@ -77,6 +85,8 @@ pub struct Credentials {
     context: Arc<Context>,
     owner: Owner,
     account: Option<ServiceAccount>,
+    /// What the account's tokens are for, if not the service that is asked.
+    audiences: Vec<String>,
     vault_token: Option<Zeroizing<String>>,
     aws: Option<aws::Keys>,
     azure: Option<azure::Login>,
@@ -95,6 +105,7 @@ impl Credentials {
             context: context.clone(),
             owner: Owner::new(),
             account,
+            audiences: Vec::new(),
             vault_token: vault_token.filter(|token| !token.is_empty()).map(Zeroizing::new),
             aws: import(entries, "sops.aws-kms", aws::Keys::from_secret)?,
             azure: import(entries, "sops.azure-kv", azure::Login::from_secret)?,
@@ -114,6 +125,16 @@ impl Credentials {
         self.context.tokens.forget(self.owner);
     }
 
+    fn account_or_own(&self) -> Result<ServiceAccount> {
+        self.account.clone().map_or_else(|| jwt::account_of(&environment::read_file(OWN_TOKEN_FILE)?), Ok)
+    }
+
+    async fn account_token(&self, account: &ServiceAccount, audience: &str) -> Result<String> {
+        let chosen = self.audiences.iter().map(String::as_str);
+        let audiences = Vec::from_iter(chosen.chain(self.audiences.is_empty().then_some(audience)));
+        self.context.kubernetes.token(account, &audiences).await
+    }
+
     async fn cached(&self, scope: String, issue: impl Future<Output = Result<Token>>) -> Result<Token> {
         self.context.tokens.get(self.owner, scope, issue).await
     }
@@ -126,7 +147,7 @@ impl Drop for Credentials {
 }
 
 /// YAML or JSON.
-fn document(content: &[u8]) -> Result<Value> {
+pub(crate) fn document(content: &[u8]) -> Result<Value> {
     let dialect = yaml::Dialect::Yaml11;
     let parsed =
         yaml::parse_first(content, dialect, yaml::Limits::default()).and_then(|it| it.to_value(dialect));

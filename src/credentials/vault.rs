@@ -5,11 +5,9 @@ use serde_json::json;
 use zeroize::Zeroizing;
 
 use super::cache::Token;
-use super::environment::read_file;
-use super::{Answer, Credentials, Error, Result, ServiceAccount, document, jwt, optional, url};
+use super::{Answer, Credentials, Error, Result, document, optional, url};
 
 const ALLOWLIST: &str = "SOPS_HC_VAULT_ALLOWLIST";
-const OWN_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 impl Credentials {
     pub async fn vault_token(&self, address: &str) -> Result<Zeroizing<String>> {
@@ -42,8 +40,8 @@ impl Credentials {
     }
 
     async fn log_in_to_vault(&self, address: &str, path: &str) -> Result<Token> {
-        let account = self.account.clone().map_or_else(|| account_of(&read_file(OWN_TOKEN_FILE)?), Ok)?;
-        let jwt = self.context.kubernetes.token(&account, address).await?;
+        let account = self.account_or_own()?;
+        let jwt = self.account_token(&account, address).await?;
         let role = format!("{}_{}", account.namespace, account.name);
         let request = self.http().post_to_vault(url(address, &["v1", path])?)?;
         let answer = Answer::to(request.json(&json!({"role": role, "jwt": jwt}))).await;
@@ -70,18 +68,8 @@ fn login_path(config: &[u8], address: &str) -> Result<String> {
     instance.and_then(|instance| optional(instance, "loginPath")).ok_or_else(unlisted)
 }
 
-fn account_of(token: &str) -> Result<ServiceAccount> {
-    let subject = jwt::claims(token).and_then(|claims| optional(&claims, "sub")).unwrap_or_default();
-    let names = subject.strip_prefix("system:serviceaccount:").and_then(|names| names.split_once(':'));
-    let (namespace, name) =
-        names.ok_or_else(|| Error("the controller's token is not a ServiceAccount's".into()))?;
-    Ok(ServiceAccount { namespace: namespace.into(), name: name.into() })
-}
-
 #[cfg(test)]
 mod tests {
-    use base64::Engine;
-
     use super::*;
 
     #[test]
@@ -100,13 +88,5 @@ mod tests {
             assert!(!allows(list, address), "{address}");
         }
         assert!(allows("all", "http://any.example") && !allows("none", "http://any.example"));
-    }
-
-    #[test]
-    fn the_controllers_account_is_the_subject_of_its_token() {
-        let claims =
-            base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(r#"{"sub":"system:serviceaccount:ns:sa"}"#);
-        let account = account_of(&format!("header.{claims}.signature")).unwrap();
-        assert_eq!(account, ServiceAccount { namespace: "ns".into(), name: "sa".into() });
     }
 }

@@ -14,6 +14,7 @@ mod kustomization;
 mod manager;
 mod ownership;
 mod remote_bases;
+mod remotes;
 mod sandbox;
 mod sops;
 mod substitution;

@@ -9,9 +9,9 @@ use super::{Client, JSON};
 use crate::cluster::{Error, Key, Kind};
 
 impl Client {
-    pub async fn service_account_token(&self, account: &Key, audience: &str) -> Result<String, Error> {
+    pub async fn service_account_token(&self, account: &Key, audiences: &[&str]) -> Result<String, Error> {
         let path = Kind::namespaced::<ServiceAccount>().object_path(account)? + "/token";
-        let body = json!({"spec": {"audiences": [audience]}}).to_string();
+        let body = json!({"spec": {"audiences": audiences}}).to_string();
         let answer = self.send(Request::post(path).header(CONTENT_TYPE, JSON), body.into()).await?;
         Ok(serde_json::from_value(serde_json::from_slice::<Value>(&answer)?["status"]["token"].take())?)
     }

@@ -161,13 +161,13 @@ impl Kubernetes for LocalCluster {
     fn token<'a>(
         &'a self,
         account: &'a ServiceAccount,
-        audience: &'a str,
+        audiences: &'a [&'a str],
     ) -> BoxFuture<'a, credentials::Result<String>> {
         async move {
             let key = Key::new(&account.namespace, &account.name);
             let failed =
                 |error| credentials::Error(format!("cannot get a token for ServiceAccount {key}: {error}"));
-            self.client.service_account_token(&key, audience).await.map_err(failed)
+            self.client.service_account_token(&key, audiences).await.map_err(failed)
         }
         .boxed()
     }

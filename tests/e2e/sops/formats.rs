@@ -17,7 +17,7 @@ impl Kubernetes for NoCluster {
         unreachable!()
     }
 
-    fn token(&self, _: &ServiceAccount, _: &str) -> BoxFuture<'_, credentials::Result<String>> {
+    fn token(&self, _: &ServiceAccount, _: &[&str]) -> BoxFuture<'_, credentials::Result<String>> {
         unreachable!()
     }
 
