@@ -30,6 +30,7 @@ struct Metrics {
     group_counts: [Family<Labels<String, 1>, Gauge>; 6],
     group_errors: Family<Labels<String, 3>, Gauge>,
     group_pass_durations: Family<Labels<String, 1>, Histogram>,
+    tasks: Gauge,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -46,6 +47,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         group_pass_durations: Family::new_with_constructor(|| {
             Histogram::new(exponential_buckets_range(0.001, 300.0, 12))
         }),
+        tasks: Gauge::default(),
     };
     // The library adds `_total` to the name of a counter.
     let registry = &mut metrics.registry;
@@ -56,6 +58,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     for ((name, help), series) in GROUP_SERIES.into_iter().zip(&metrics.group_counts) {
         registry.register(name, help, series.clone());
     }
+    registry.register("lockstep_tasks", "Asynchronous tasks that are alive", metrics.tasks.clone());
     registry.register("pipeline_error_observed", "Whether a member has failed", metrics.group_errors.clone());
     let durations = metrics.group_pass_durations.clone();
     registry.register("rg_reconcile_duration_seconds", "Time taken to judge a ResourceGroup", durations);
@@ -65,6 +68,9 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub fn encode() -> Result<String, std::fmt::Error> {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        METRICS.tasks.set(runtime.metrics().num_alive_tasks() as i64);
+    }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &METRICS.registry)?;
     Ok(text)
