@@ -37,7 +37,7 @@ impl Rig {
         let unused = [source_crd("OCIRepository", "ocirepositories"), source_crd("Bucket", "buckets")];
         objects.install_crds(crds::all().iter().chain(&unused).map(Value::to_string)).await?;
         objects.create_namespace(ROOT).await?;
-        let source = FolderSource::new(&plane, repository.path()).await?;
+        let source = FolderSource::new(&plane, ROOT, repository.path()).await?;
         let collection = format!("/apis/{KUSTOMIZE_API}/namespaces/{ROOT}/kustomizations");
         let kustomizations = Observer::start(objects.client(), collection);
         let mut rig = Self { repository, kustomizations, revision: String::new(), source, plane };

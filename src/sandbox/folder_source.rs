@@ -22,9 +22,10 @@ use crate::source::{self, PackError, PackOptions, Retention, Storage};
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(150);
 
-/// Keeps the status of GitRepository `flux-system/flux-system`, and never reads its spec.
+/// Keeps the status of the GitRepository `flux-system` of one namespace, and never reads its spec.
 pub struct FolderSource {
     objects: Objects,
+    namespace: String,
     folder: PathBuf,
     storage: Storage,
     tarballs: u64,
@@ -36,7 +37,7 @@ pub struct FolderSource {
 
 impl FolderSource {
     /// Starts serving tarballs on the loopback interface. Nothing is published yet.
-    pub async fn new(plane: &ControlPlane, folder: &Path) -> Result<Self, Error> {
+    pub async fn new(plane: &ControlPlane, namespace: &str, folder: &Path) -> Result<Self, Error> {
         let (listener, address) = listen_on_loopback().await?;
         let root = plane.folder().join("folder-artifacts");
         let storage = Storage::new(Some(&root), &address.to_string(), Retention::default())
@@ -44,6 +45,7 @@ impl FolderSource {
         let server = AbortOnDropHandle::new(tokio::spawn(source::serve(storage.clone(), listener)));
         Ok(Self {
             objects: plane.objects().clone(),
+            namespace: namespace.into(),
             folder: folder.into(),
             storage,
             tarballs: 0,
@@ -56,7 +58,7 @@ impl FolderSource {
     /// Makes the folder's files the artifact that [`Self::publish`] announces.
     pub async fn pack(&mut self) -> Result<&Artifact, PackError> {
         self.tarballs += 1;
-        let path = format!("gitrepository/{ROOT}/{ROOT}/{}.tar.gz", self.tarballs);
+        let path = format!("gitrepository/{}/{ROOT}/{}.tar.gz", self.namespace, self.tarballs);
         let (storage, folder) = (self.storage.clone(), self.folder.clone());
         let previous = self.artifact.clone();
         let artifact = source::blocking(move || store(&storage, path, &folder, previous)).await?;
@@ -97,13 +99,14 @@ impl FolderSource {
 
     /// Creates the object if it is missing.
     async fn repository(&self) -> Result<Value, Error> {
-        if let Some(repository) = self.objects.get(SOURCE_API, "GitRepository", ROOT, ROOT).await? {
+        if let Some(repository) = self.objects.get(SOURCE_API, "GitRepository", &self.namespace, ROOT).await?
+        {
             return Ok(repository);
         }
         let repository = json!({
             "apiVersion": SOURCE_API,
             "kind": "GitRepository",
-            "metadata": {"namespace": ROOT, "name": ROOT},
+            "metadata": {"namespace": self.namespace, "name": ROOT},
             "spec": {"url": "https://folder.invalid", "interval": "1m"},
         });
         Ok(self.objects.apply(&repository).await?)
@@ -133,7 +136,9 @@ impl FolderSource {
             status.conditions.set(READY, ConditionStatus::True, SUCCEEDED, &message, stamp);
         }
         if status != current {
-            self.objects.patch_status(SOURCE_API, "GitRepository", ROOT, ROOT, &json!(status)).await?;
+            self.objects
+                .patch_status(SOURCE_API, "GitRepository", &self.namespace, ROOT, &json!(status))
+                .await?;
         }
         Ok(())
     }

@@ -94,7 +94,7 @@ impl Session {
     async fn follow(&mut self) -> Result<Progress, Error> {
         let objects = self.plane.objects().clone();
         let folder = match &self.options.source {
-            Source::Folder(folder) => Some(FolderSource::new(&self.plane, folder).await?.follow()),
+            Source::Folder(folder) => Some(FolderSource::new(&self.plane, ROOT, folder).await?.follow()),
             Source::Git { .. } => None,
         };
         tokio::select! {
