@@ -1,6 +1,7 @@
 //! Masks secret values in text that is bound for a log, an event or a status.
 
 mod origin;
+mod scope;
 
 use std::sync::LazyLock;
 
@@ -10,6 +11,7 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 pub use origin::Secrets;
+pub use scope::{forget_all_but, learn, learn_from_live, outgoing, quoted, scope};
 
 use crate::manifest::Object;
 
@@ -29,22 +31,21 @@ pub fn message_about(object: &Object, message: &str) -> String {
     values.mask(message)
 }
 
-/// The API server's refusal to change a Pod ends in a diff, which shows the values that the Pod has now.
-pub fn without_pod_diff(message: &str) -> &str {
-    let diff = message.find("pod updates may not change").and_then(|at| Some(at + message[at..].find('\n')?));
-    &message[..diff.unwrap_or(message.len())]
-}
-
-fn spellings(written: &str) -> Vec<String> {
+/// The ways to write a value that `message` may hold.
+fn spellings(written: &str, message: &str) -> Vec<String> {
     let decoded = STANDARD.decode(written.replace('\n', "")).ok().and_then(|b| String::from_utf8(b).ok());
     let mut spellings = vec![STANDARD.encode(written)];
     for text in [Some(written), decoded.as_deref()].into_iter().flatten().filter(|it| !it.trim().is_empty()) {
         let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_MASKED_INSIDE_WORDS);
         let mut parts = Vec::from_iter([text, text.trim()].into_iter().chain(lines));
         parts.dedup();
+        // No escape touches letters and digits, so this spares nearly all of the work.
+        parts.retain(|part| {
+            part.split(|c: char| !c.is_ascii_alphanumeric()).all(|word| message.contains(word))
+        });
         spellings.extend(parts.into_iter().flat_map(escapes));
     }
-    spellings.dedup();
+    spellings.retain(|spelling| !spelling.is_empty() && message.contains(spelling.as_str()));
     spellings
 }
 

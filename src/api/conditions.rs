@@ -108,6 +108,17 @@ impl Conditions {
         self.0.sort_by(|a, b| (rank(a), &a.kind).cmp(&(rank(b), &b.kind)));
     }
 
+    /// A condition that then says what the stored one does keeps that one's time.
+    pub fn rewrite_new_messages(&mut self, stored: &Self, rewrite: impl Fn(&str) -> String) {
+        for condition in self.0.iter_mut().filter(|condition| !stored.0.contains(condition)) {
+            condition.message = rewrite(&condition.message);
+            let Condition { kind, status, reason, message, .. } = &*condition;
+            let same =
+                stored.get(kind).filter(|c| (&c.status, &c.reason, &c.message) == (status, reason, message));
+            condition.last_transition_time = same.unwrap_or(condition).last_transition_time;
+        }
+    }
+
     /// After a failed pass, says that the work in progress will be tried again.
     pub fn mark_retrying(&mut self, stamp: Stamp) {
         if let Some(message) = self.get(RECONCILING).map(|condition| condition.message.clone()) {

@@ -10,6 +10,7 @@ use super::{Error, Event, Managed, Settings, Waker};
 use crate::api::Time;
 use crate::api::conditions::Stamp;
 use crate::cluster::{self, Client, Followed, Key, Kind, Metadata, Patch, View, Watch, Whole};
+use crate::redact;
 
 /// Tries of a status write that loses races with writers of other parts of the object.
 const SAVE_TRIES: usize = 5;
@@ -89,6 +90,11 @@ impl<K: Managed> Pass<K> {
 
     /// Writes the status now, if it differs from the stored one.
     pub async fn save(&mut self) -> Result<(), Error> {
+        if let Some((new, stored)) =
+            K::conditions(&mut self.status).zip(K::conditions(&mut self.saved_status))
+        {
+            new.rewrite_new_messages(stored, redact::outgoing);
+        }
         if self.status != self.saved_status {
             self.handle.write_status::<K>(&self.saved_status, &self.status).await?;
             self.saved_status = self.status.clone();

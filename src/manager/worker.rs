@@ -19,6 +19,7 @@ use crate::api::Time;
 use crate::api::conditions::{ConditionStatus, READY, STALLED, Stamp};
 use crate::cluster::{Followed, Key, Watch, Whole};
 use crate::metrics;
+use crate::redact;
 
 pub const STALL_LOG: &str = "Reconciliation failed terminally due to configuration error";
 
@@ -47,6 +48,10 @@ struct Worker<C: Controller> {
 }
 
 pub async fn run<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: Key, waker: Waker) -> Key {
+    redact::scope(live(crew, watch, key, waker)).await
+}
+
+async fn live<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: Key, waker: Waker) -> Key {
     let kind = watch.kind().name.clone();
     let span =
         tracing::error_span!("pass", controllerKind = kind, namespace = key.namespace, name = key.name);

@@ -112,6 +112,7 @@ impl PostBuild<'_> {
             return Ok(Some((document, text)));
         }
         let subject = identify(&document)?.to_string();
+        self.secrets.add_public(subject.clone());
         let failed = |problem| Error::Object { subject: subject.clone(), problem };
         let print = |document: &mut Value| {
             round_integers(document);

@@ -9,6 +9,7 @@ use super::repair::Verified;
 use super::{Action, Drift, Failure, Switches, Target, recreate};
 use crate::cluster::{Cached, Error, Fingerprint, Followed, Patch, Preconditions, Summary, View};
 use crate::manifest::{Object, ObjectId};
+use crate::redact;
 
 pub enum Checked {
     Settled(Verified),
@@ -125,6 +126,7 @@ impl Check<'_> {
             return Err(failure);
         }
         let Ok(Some(live)) = self.read().await else { return Err(failure) };
+        redact::learn_from_live(&self.object.to_value(), &live);
         let live_switches = self.target.owner.switches(&live);
         if live_switches.ignored {
             return Ok(self.skipped());

@@ -4,6 +4,7 @@
 pub mod support;
 
 mod build;
+mod canaries;
 mod config_sync;
 mod control_plane;
 mod crds;

@@ -17,6 +17,7 @@ use crate::api::names;
 use crate::cluster::{self, Key, Kind};
 use crate::manager::{self, Event, Next};
 use crate::manifest::ObjectId;
+use crate::redact;
 use crate::sync::{HoldReason, Inventory, Peers, PruneRules, Pruned};
 
 /// Waits are watched. This covers what no watch shows, and bounds the back-off.
@@ -117,7 +118,7 @@ impl Finalization<'_> {
             if self.memory.refused_since.is_some_and(|since| now >= since + spec.effective_timeout()) {
                 return Ok(self.leave_behind(&pruned.survivors, "its ServiceAccount may not delete them"));
             }
-            return Ok(self.retry(&Problem::Prune(pruned.failures())));
+            return Ok(self.retry(&Problem::Prune(pruned.failures()).masked(redact::quoted)));
         }
         let held = pruned.held.as_ref().map_or(&[][..], |held| &held.objects);
         if held

@@ -12,7 +12,7 @@ use crate::api::Artifact;
 use crate::cluster::{Followed, Whole};
 use crate::manager::{Backoff, Next, Waker};
 use crate::manifest::ObjectId;
-use crate::redact::{self, Secrets};
+use crate::redact;
 use crate::render::{Rendered, Renderer};
 use crate::source::ArtifactTree;
 use crate::sync::{Change, Ledger};
@@ -68,39 +68,20 @@ pub struct Objects {
     ledger: Option<Ledger>,
     /// The build that the ledger holds.
     pub desired: Option<Arc<Rendered>>,
-    /// The secrets of earlier builds, which live objects may hold until a run succeeds.
-    pub superseded: Secrets,
 }
 
 impl Objects {
     /// What one identity has learnt must not serve another.
     pub fn use_identity(&mut self, service_account: Option<&str>) {
         if self.service_account.as_deref() != service_account {
-            self.replace_desired(None);
-            let superseded = std::mem::take(&mut self.superseded);
-            *self =
-                Self { service_account: service_account.map(String::from), superseded, ..Self::default() };
+            *self = Self { service_account: service_account.map(String::from), ..Self::default() };
         }
     }
 
     pub fn replace_desired(&mut self, rendered: Option<Arc<Rendered>>) -> Option<Arc<Rendered>> {
-        let previous = std::mem::replace(&mut self.desired, rendered);
-        if let Some(previous) = &previous
-            && !self.desired.as_ref().is_some_and(|desired| Arc::ptr_eq(desired, previous))
-        {
-            self.superseded.add_all(&previous.secrets);
-        }
-        previous
-    }
-
-    /// Masks the secrets of the objects in what a server or another controller says of them.
-    pub fn mask(&self, message: &str) -> String {
-        let mut secrets = self.superseded.clone();
-        if let Some(desired) = &self.desired {
-            secrets.add_all(&desired.secrets);
-        }
-        // A value that was replaced before a restart is not known, so it cannot be masked.
-        secrets.mask(if secrets.is_empty() { message } else { redact::without_pod_diff(message) })
+        let is_new = |new: &&Arc<Rendered>| !self.desired.as_ref().is_some_and(|old| Arc::ptr_eq(old, new));
+        rendered.as_ref().filter(is_new).inspect(|new| redact::learn(&new.secrets));
+        std::mem::replace(&mut self.desired, rendered)
     }
 
     pub fn ledger(&mut self, waker: Waker) -> &mut Ledger {
@@ -289,38 +270,6 @@ mod tests {
         assert_eq!(schedule.attempt(inputs("1"), now).unwrap().cause, Cause::Scheduled);
         assert!(schedule.owes_verification, "a restart dry-runs everything");
         Schedule { inputs: schedule.inputs, ..Schedule::default() }
-    }
-
-    fn build_with(secret: &str) -> Option<Arc<Rendered>> {
-        let mut secrets = Secrets::default();
-        secrets.add(&secret.into());
-        Some(Arc::new(Rendered {
-            objects: Vec::new(),
-            digest: String::new(),
-            unknown_root_keys: Vec::new(),
-            root_lists_resources: true,
-            secrets,
-            follows_remote: false,
-        }))
-    }
-
-    #[test]
-    fn a_rotated_secret_stays_masked() {
-        let mut objects = Objects::default();
-        objects.replace_desired(build_with("canary"));
-        objects.replace_desired(build_with("canary-2"));
-        objects.use_identity(Some("tenant"));
-        objects.replace_desired(build_with("third"));
-        assert_eq!(objects.mask("canary, canary-2, third"), "***, ***, ***");
-    }
-
-    #[test]
-    fn the_diff_of_a_pod_is_dropped_if_the_build_has_secrets() {
-        let refusal = "spec: Forbidden: pod updates may not change fields other than `image`";
-        let (message, mut objects) = (format!("{refusal}\n- \"Value\": \"old\""), Objects::default());
-        assert_eq!(objects.mask(&message), message);
-        objects.replace_desired(build_with("new"));
-        assert_eq!(objects.mask(&message), refusal);
     }
 
     #[test]

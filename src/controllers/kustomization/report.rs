@@ -10,6 +10,7 @@ use crate::api::conditions::{HEALTHY, PROGRESSING, PRUNE_HELD, READY, RECONCILIN
 use crate::api::kustomization::Snapshot;
 use crate::api::{Artifact, GoDuration, names};
 use crate::manager::{Event, STALL_LOG};
+use crate::redact;
 use crate::sync::{Change, Held};
 
 pub const SUCCESS: &str = "ReconciliationSucceeded";
@@ -106,7 +107,7 @@ impl<'a> Report<'a> {
     /// Warns once for each set of held objects.
     pub fn held(&mut self, held: Option<&Held>) {
         let Some(held) = held else { return self.pass.status.conditions.remove(PRUNE_HELD) };
-        let message = describe_hold(held);
+        let message = redact::outgoing(&describe_hold(held));
         if self.pass.status.conditions.get(PRUNE_HELD).is_none_or(|condition| condition.message != message) {
             self.warn(PRUNE_HELD, message.clone());
         }

@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use crate::api::Time;
 use crate::api::names::EVENT_METADATA_PREFIX;
 use crate::cluster::{Client, Key, Kind, Metadata};
+use crate::redact;
 
 /// Holds a commit's worth of events for several thousand objects.
 const QUEUE_LENGTH: usize = 16_384;
@@ -99,6 +100,7 @@ pub struct Recorder(Arc<[mpsc::Sender<Arc<Occurrence>>]>);
 
 impl Recorder {
     pub fn record(&self, mut subject: Subject, mut event: Event) {
+        event.message = redact::outgoing(&event.message);
         event.metadata.append(&mut subject.metadata);
         let occurrence = Arc::new(Occurrence { subject, event, time: Time::now() });
         for queue in self.0.iter() {

@@ -45,8 +45,11 @@ impl Variables {
     }
 
     pub(super) fn secrets(&self) -> Secrets {
-        let (values, mut secrets) = (self.values.values().filter(|it| it.is_secret), Secrets::default());
-        secrets.extend(values.map(|variable| String::from_utf8_lossy(&variable.value).into_owned()));
+        let mut secrets = Secrets::default();
+        for Variable { value, is_secret } in self.values.values() {
+            let value = String::from_utf8_lossy(value).into_owned();
+            if *is_secret { secrets.extend([value]) } else { secrets.add_public(value) }
+        }
         secrets
     }
 
@@ -142,8 +145,18 @@ impl<'a> Substitution<'a> {
         if is_secret {
             // YAML may have cut a value short, split it, or respelled it as a number.
             secrets.add_what_changed(&object, &result);
+            self.public_names(&object).for_each(|name| secrets.add_public(name));
         }
         Ok(Some(result))
+    }
+
+    /// What its name and namespace become, where that takes variables but no secret one.
+    fn public_names(&self, object: &Value) -> impl Iterator<Item = String> {
+        ["name", "namespace"].into_iter().filter_map(|field| {
+            let written = object["metadata"][field].as_str().filter(|text| text.contains('$'))?;
+            let expansion = expression::expand(written, self.variables, &mut { self.budget }).ok()?;
+            expansion.secret_results.is_empty().then_some(expansion.text)
+        })
     }
 
     pub fn finish(self) -> Result<(), Error> {

@@ -11,6 +11,7 @@ use super::plan::{self, Circumstances, Decision, HoldReason, Live};
 use super::{Layering, PruneRules, Setback};
 use crate::cluster::{Error, Key, Kind, Patch, Preconditions, Summary};
 use crate::manifest::ObjectId;
+use crate::redact;
 use crate::sync::Target;
 
 /// An object's controller may write its status between our read and our write.
@@ -165,6 +166,9 @@ impl Found {
             Decision::Delete(only_if) => {
                 let answer =
                     target.cluster.client.delete(&self.kind, &self.key, &only_if, rules.propagation).await;
+                if answer.as_ref().is_err_and(|error| !error.is_conflict()) {
+                    self.learn_secrets(target).await;
+                }
                 Ok(match answer.map_err(|error| Setback::Request("delete", error))? {
                     Some(lingering) => Outcome::Terminating(
                         Self::new(target, self.kind, self.key, lingering, None).into(),
@@ -173,6 +177,15 @@ impl Found {
                     None => Outcome::Gone,
                 })
             }
+        }
+    }
+
+    /// A refusal to delete a Secret may quote its values, which no build has any more.
+    async fn learn_secrets(&self, target: &Target<'_>) {
+        if self.kind.id(&self.key).is("", "Secret")
+            && let Ok(Some(live)) = target.cluster.client.get(&self.kind, &self.key).await
+        {
+            redact::learn_from_live(&Value::Null, &live);
         }
     }
 

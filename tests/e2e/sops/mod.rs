@@ -4,5 +4,5 @@ mod cloud_mock;
 mod clouds;
 mod controller;
 mod formats;
-mod tools;
+pub mod tools;
 mod vault;

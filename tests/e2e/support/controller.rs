@@ -1,4 +1,5 @@
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::{Command, ExitStatus};
 
 use lockstep::sandbox::{Process, free_address};
@@ -10,7 +11,7 @@ use super::{Cluster, LOCKSTEP, eventually};
 /// A running `lockstep run`. It is killed when dropped, and a failing test shows its log.
 pub struct Controller {
     process: Process,
-    _scratch: TempDir,
+    scratch: TempDir,
     pub metrics_address: SocketAddr,
     pub health_address: SocketAddr,
     pub storage_address: SocketAddr,
@@ -36,11 +37,16 @@ impl Controller {
             .env("TMPDIR", scratch.path());
         adjust(&mut command);
         let process = Process::spawn(command, &scratch.path().join("lockstep.log")).unwrap();
-        Self { process, _scratch: scratch, metrics_address, health_address, storage_address }
+        Self { process, scratch, metrics_address, health_address, storage_address }
     }
 
     pub fn id(&self) -> u32 {
         self.process.id()
+    }
+
+    /// Its `TMPDIR`.
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
     }
 
     /// Both output streams, so far.

@@ -11,6 +11,7 @@ use crate::controllers::kustomization::options::Gate;
 use crate::controllers::kustomization::problem::{HEALTH_CHECK_FAILED, Phase, Problem};
 use crate::health::Status;
 use crate::manifest::{ObjectId, split_api_version};
+use crate::redact;
 use crate::sync::{Failure, Health, Unhealthy};
 
 impl Run<'_> {
@@ -98,7 +99,7 @@ impl Run<'_> {
             return Ok(Halt::Wait(health.next_poll.map_or(deadline, |poll| poll.min(deadline))));
         };
         for Unhealthy { id, verdict, .. } in all {
-            let reason = self.memory.objects.mask(&verdict.reason);
+            let reason = redact::quoted(&verdict.reason);
             tracing::info!(object = %id, status = %verdict.status, reason, "Not healthy");
         }
         Err(message)

@@ -16,6 +16,7 @@ use crate::api::conditions::{ConditionStatus, READY, RECONCILING};
 use crate::api::kustomization::KustomizationSpec;
 use crate::api::names;
 use crate::manager::{self, Event, Next};
+use crate::redact;
 use crate::sync::Target;
 
 struct Run<'a> {
@@ -113,7 +114,7 @@ impl Run<'_> {
         let (wait_until, abort) = match outcome {
             Ok(()) => (None, self.succeed().await.err()),
             Err(Halt::Fail(problem)) => {
-                let problem = problem.masked(|message| self.memory.objects.mask(message));
+                let problem = problem.masked(redact::quoted);
                 (None, self.fail(&problem).await.err())
             }
             Err(Halt::StillFailing) => (None, self.report.pass.save().await.err()),
@@ -129,7 +130,12 @@ impl Run<'_> {
 
     async fn succeed(&mut self) -> Result<(), manager::Error> {
         let (is_news, took) = (self.is_news(), self.attempt.began.elapsed());
-        self.memory.objects.superseded = Default::default();
+        // A held object may still hold, or be named with, a secret of an earlier build.
+        if let Some(build) =
+            self.memory.objects.desired.as_ref().filter(|_| is_news && self.attempt.held == 0)
+        {
+            redact::forget_all_but(&build.secrets);
+        }
         self.report.ready(self.attempt.held);
         if is_news {
             self.report.add_to_history(self.attempt.digest.as_deref().unwrap_or_default(), SUCCESS, took);
