@@ -8,6 +8,7 @@ mod canaries;
 mod config_sync;
 mod control_plane;
 mod crds;
+mod faults;
 mod git;
 mod git_repository;
 mod install;
