@@ -7,6 +7,8 @@ pub mod backoff;
 
 pub mod cause;
 
+pub mod http_client;
+
 pub mod manifest;
 
 pub mod api;

@@ -4,13 +4,14 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use reqwest::header::CONTENT_TYPE;
-use reqwest::{Certificate, Client, ClientBuilder, Method, RequestBuilder, redirect};
+use reqwest::{Certificate, Client, ClientBuilder, Method, RequestBuilder};
 use serde_json::Value;
 use url::Url;
 use zeroize::Zeroizing;
 
 use super::{Environment, Error, Result};
 use crate::cause::root_cause;
+use crate::http_client::{self, Redirects};
 use crate::redact::Secrets;
 
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -71,7 +72,7 @@ fn client(
     cell: &OnceLock<Result<Client>>,
     adjust: impl FnOnce(ClientBuilder) -> Result<ClientBuilder>,
 ) -> Result<Client> {
-    let builder = || Client::builder().timeout(DEADLINE).redirect(redirect::Policy::none());
+    let builder = || http_client::builder(Redirects::Return).timeout(DEADLINE);
     cell.get_or_init(|| adjust(builder())?.build().map_err(|error| Error(root_cause(&error)))).clone()
 }
 

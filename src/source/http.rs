@@ -1,18 +1,13 @@
-//! What all HTTP requests but those to the API server have in common.
+//! Connections for artifacts, Git and remote bases.
 
-use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder};
 use tokio::sync::OnceCell;
 use url::{Host, Url};
 
 use super::blocking;
 use crate::cause::root_cause;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Redirects {
-    Follow,
-    Return,
-}
+use crate::http_client;
+pub use crate::http_client::{Redirects, install_tls_provider};
 
 /// Pools of connections, made on first use because making one reads the system's certificates.
 #[derive(Debug)]
@@ -38,25 +33,10 @@ impl Clients {
         url: &Url,
         adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
     ) -> reqwest::Result<Client> {
-        install_tls_provider();
-        let builder = Client::builder()
-            .user_agent(concat!("lockstep/", env!("CARGO_PKG_VERSION")))
-            // The query of a URL may hold a credential.
-            .referer(false)
-            .redirect(if self.redirects == Redirects::Follow { Policy::default() } else { Policy::none() });
+        let builder = http_client::builder(self.redirects);
         let builder = adjust(if may_use_proxy(url) { builder } else { builder.no_proxy() });
         blocking(move || builder.build()).await
     }
-}
-
-/// reqwest panics without one.
-pub fn install_tls_provider() {
-    // An error means that there is one already.
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but it is the provider that kube uses"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 /// `HTTP_PROXY` and `HTTPS_PROXY` do not apply to this machine, as in Go programs.

@@ -1,0 +1,30 @@
+//! What all HTTP clients but those for an API server have in common.
+
+use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Redirects {
+    Follow,
+    Return,
+}
+
+/// Building a client reads the system's certificates, so do it on first use.
+pub fn builder(redirects: Redirects) -> ClientBuilder {
+    install_tls_provider();
+    Client::builder()
+        .user_agent(concat!("lockstep/", env!("CARGO_PKG_VERSION")))
+        // The query of a URL may hold a credential.
+        .referer(false)
+        .redirect(if redirects == Redirects::Follow { Policy::default() } else { Policy::none() })
+}
+
+/// reqwest panics without one.
+pub fn install_tls_provider() {
+    // An error means that there is one already.
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it is the provider that kube uses"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
