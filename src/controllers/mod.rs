@@ -118,6 +118,7 @@ pub async fn register(manager: &mut Manager, options: Options) {
         let host = |variable| std::env::var(variable).ok().filter(|host| !host.is_empty());
         let artifacts = Artifacts::new(ArtifactOptions {
             limits: limits.of_artifacts(),
+            largest_read: limits.of_builds().bytes_read,
             source_controller_host: host("SOURCE_CONTROLLER_LOCALHOST"),
             source_watcher_host: host("SOURCE_WATCHER_LOCALHOST"),
             storage,

@@ -27,6 +27,15 @@ pub trait FileTree: Send + Sync {
     }
 }
 
+/// Refuses a file that no build may read, before it is in memory.
+pub fn check_file_size(size: u64, limit: u64) -> io::Result<()> {
+    if size > limit {
+        let problem = format!("the file exceeds the limit of {limit} bytes read");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
+    }
+    Ok(())
+}
+
 /// A tree held in memory. Its directories are those that its file paths imply.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryTree {

@@ -5,6 +5,6 @@ mod id;
 mod object;
 pub mod yaml;
 
-pub use files::{ContentHash, EntryKind, FileTree, MemoryTree};
+pub use files::{ContentHash, EntryKind, FileTree, MemoryTree, check_file_size};
 pub use id::{InvalidInventoryId, ObjectId, split_api_version};
 pub use object::{IncompleteObject, Object};

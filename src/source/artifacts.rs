@@ -24,6 +24,8 @@ use super::{blocking, http, joined};
 #[derive(Clone, Debug)]
 pub struct ArtifactOptions {
     pub limits: Limits,
+    /// A larger file may be in an artifact, but reading it fails.
+    pub largest_read: u64,
     /// For one download, from connecting to the last byte.
     pub timeout: Duration,
     /// Replaces the host and port of artifact URLs: `SOURCE_CONTROLLER_LOCALHOST`.
@@ -38,6 +40,7 @@ impl Default for ArtifactOptions {
     fn default() -> Self {
         Self {
             limits: Limits::default(),
+            largest_read: crate::kustomize::Limits::default().bytes_read,
             timeout: Duration::from_secs(120),
             source_controller_host: None,
             source_watcher_host: None,
@@ -217,7 +220,7 @@ impl Inner {
         file.rewind().map_err(Error::disk(&url))?;
         let tree =
             unpack(file, self.options.limits).map_err(|cause| Error::Unpack { url, cause: cause.into() })?;
-        let tree = Arc::new(tree);
+        let tree = Arc::new(ArtifactTree { largest_read: self.options.largest_read, ..tree });
         *shared = Arc::downgrade(&tree);
         Ok(tree)
     }

@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use crate::manifest::{ContentHash, EntryKind, FileTree};
+use smol_str::SmolStr;
+
+use crate::manifest::{ContentHash, EntryKind, FileTree, check_file_size};
 
 /// Where a file lies in the scratch file.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +20,7 @@ pub(super) struct Extent {
 #[derive(Clone, Copy, Debug)]
 enum Node {
     File(Extent),
-    /// A position in [`Index::directories`].
+    /// Its number. The root is 0.
     Directory(usize),
 }
 
@@ -29,32 +31,27 @@ pub(super) struct KindConflict;
 /// Each name is held once, so deep paths cost no more than flat ones.
 #[derive(Debug)]
 pub(super) struct Index {
-    /// The root is first.
-    directories: Vec<BTreeMap<Box<str>, Node>>,
-    len: u64,
+    /// By the number of the parent, and the name. A map for each directory would take five times the memory.
+    entries: BTreeMap<(usize, SmolStr), Node>,
 }
 
 impl Index {
     pub fn new() -> Self {
-        Self { directories: vec![BTreeMap::new()], len: 0 }
+        Self { entries: BTreeMap::new() }
     }
 
     /// Files and directories, without the root.
     pub fn len(&self) -> u64 {
-        self.len
+        self.entries.len() as u64
     }
 
-    /// Also adds missing parents. Returns the directory's position.
+    /// Also adds missing parents. Returns the directory's number.
     pub fn add_directory(&mut self, path: &[&str]) -> Result<usize, KindConflict> {
-        path.iter().try_fold(0, |parent, &name| match self.directories[parent].get(name) {
-            Some(Node::Directory(position)) => Ok(*position),
-            Some(Node::File(_)) => Err(KindConflict),
-            None => {
-                let position = self.directories.len();
-                self.directories.push(BTreeMap::new());
-                self.directories[parent].insert(name.into(), Node::Directory(position));
-                self.len += 1;
-                Ok(position)
+        path.iter().try_fold(0, |parent, &name| {
+            let unused = self.entries.len() + 1;
+            match self.entries.entry((parent, name.into())).or_insert(Node::Directory(unused)) {
+                Node::Directory(number) => Ok(*number),
+                Node::File(_) => Err(KindConflict),
             }
         })
     }
@@ -63,20 +60,23 @@ impl Index {
     pub fn add_file(&mut self, path: &[&str], extent: Extent) -> Result<(), KindConflict> {
         let (&name, parents) = path.split_last().ok_or(KindConflict)?;
         let parent = self.add_directory(parents)?;
-        match self.directories[parent].get(name) {
-            Some(Node::Directory(_)) => return Err(KindConflict),
-            Some(Node::File(_)) => {}
-            None => self.len += 1,
+        match self.entries.entry((parent, name.into())).or_insert(Node::File(extent)) {
+            Node::Directory(_) => return Err(KindConflict),
+            Node::File(known) => *known = extent,
         }
-        self.directories[parent].insert(name.into(), Node::File(extent));
         Ok(())
     }
 
     fn find(&self, path: &str) -> Option<Node> {
         path.split_terminator('/').try_fold(Node::Directory(0), |node, name| match node {
-            Node::Directory(position) => self.directories[position].get(name).copied(),
+            Node::Directory(parent) => self.entries.get(&(parent, name.into())).copied(),
             Node::File(_) => None,
         })
+    }
+
+    fn children(&self, parent: usize) -> impl Iterator<Item = (&str, Node)> {
+        let entries = self.entries.range((parent, SmolStr::default())..(parent + 1, SmolStr::default()));
+        entries.map(|((_, name), node)| (name.as_str(), *node))
     }
 }
 
@@ -94,6 +94,7 @@ impl Node {
 pub struct ArtifactTree {
     pub(super) scratch: File,
     pub(super) index: Index,
+    pub(super) largest_read: u64,
 }
 
 impl ArtifactTree {
@@ -112,17 +113,17 @@ impl FileTree for ArtifactTree {
 
     fn read(&self, path: &str) -> io::Result<Vec<u8>> {
         let extent = self.extent(path)?;
+        check_file_size(extent.size, self.largest_read)?;
         let mut content = vec![0; usize::try_from(extent.size).map_err(io::Error::other)?];
         self.scratch.read_exact_at(&mut content, extent.offset)?;
         Ok(content)
     }
 
     fn list(&self, path: &str) -> io::Result<Vec<(String, EntryKind)>> {
-        let Some(Node::Directory(position)) = self.index.find(path) else {
+        let Some(Node::Directory(number)) = self.index.find(path) else {
             return Err(io::ErrorKind::NotFound.into());
         };
-        let entries = self.index.directories[position].iter();
-        Ok(entries.map(|(name, node)| (name.to_string(), node.kind())).collect())
+        Ok(self.index.children(number).map(|(name, node)| (name.to_owned(), node.kind())).collect())
     }
 
     fn content_hash(&self, path: &str) -> io::Result<ContentHash> {

@@ -56,7 +56,7 @@ pub(super) fn unpack(tarball: impl Read, limits: Limits) -> Result<ArtifactTree,
         allowance.set(MAX_HEADER_BYTES);
     }
     let scratch = scratch.file.into_inner().map_err(|error| UnpackError::Scratch(error.into_error()))?;
-    Ok(ArtifactTree { scratch, index })
+    Ok(ArtifactTree { scratch, index, largest_read: limits.bytes })
 }
 
 fn add_entry(

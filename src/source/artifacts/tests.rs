@@ -57,6 +57,14 @@ async fn setup() -> (Server, Artifacts) {
 }
 
 #[tokio::test]
+async fn a_file_too_large_for_a_build_is_refused_when_it_is_read() {
+    let server = Server::start().await;
+    let artifacts = Artifacts::new(ArtifactOptions { largest_read: 0, ..ArtifactOptions::default() });
+    let tree = artifacts.tree(&server.url("good"), &digest()).await.unwrap();
+    assert_eq!(tree.read("a.yaml").unwrap_err().to_string(), "the file exceeds the limit of 0 bytes read");
+}
+
+#[tokio::test]
 async fn many_callers_share_one_download_until_the_last_lets_go() {
     let (server, artifacts) = setup().await;
     let (url, digest) = (server.url("good"), digest());
