@@ -19,9 +19,11 @@ struct CommandLine {
     command: Command,
 }
 
+// A command's flags are set up only when it is chosen, so that `build` starts sooner.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
-    /// Run the controllers, in a Pod or on the current kubeconfig
+    #[command(about = run::ABOUT)]
     Run(Box<run::Args>),
     /// Sync a folder or a Git URL into a throwaway API server
     Sandbox(sandbox::Args),

@@ -6,9 +6,12 @@ use crate::cluster::Cluster;
 use crate::controllers;
 use crate::manager::{self, Backoff, Manager, logging, server};
 
+/// It is set again after the flattened options, which would erase it.
+pub const ABOUT: &str = "Run the controllers, in a Pod or on the current kubeconfig";
+
 // Patches append flags to a Deployment, and expect the last to win.
 #[derive(clap::Args)]
-#[command(args_override_self = true, allow_negative_numbers = true)]
+#[command(about = ABOUT, args_override_self = true, allow_negative_numbers = true)]
 pub struct Args {
     /// Where to serve /metrics
     #[arg(long, value_name = "HOST:PORT", default_value = ":8080")]
@@ -37,6 +40,8 @@ pub struct Args {
     controllers: controllers::Options,
 }
 
+// Inlined, its large stack frame would slow the start of every command.
+#[inline(never)]
 pub fn run(args: Args) -> Outcome {
     // Memory that a pass frees goes back at once, so that bursts do not add up. It costs no measurable CPU here.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);

@@ -39,6 +39,8 @@ pub struct Args {
     timeout: GoDuration,
 }
 
+// Inlined, its large stack frame would slow the start of every command.
+#[inline(never)]
 pub fn run(args: Args) -> Outcome {
     let in_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
     let once = args.once || !(args.watch || in_terminal);
