@@ -1,20 +1,17 @@
 //! `lockstep build`: what `kustomize build` prints.
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::kustomize::{self, HostTree, LoadRestrictor, Options, Resource};
-use crate::manifest::{EntryKind, FileTree};
-use crate::source::{BuildFetches, Limits, RemoteBases};
-
-/// Linux's `PATH_MAX`.
-const LONGEST_PATH: usize = 4096;
+use crate::manifest::{EntryKind, FileTree, check_file_size};
+use crate::source::{BuildFetches, Limits, MAX_PATH_BYTES, RemoteBases};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -48,6 +45,7 @@ enum Restrictor {
     None,
 }
 
+/// Ends the process if it succeeds.
 pub fn run(args: Args) -> Result<(), Failure> {
     let load_restrictor = match args.load_restrictor {
         Restrictor::RootOnly => LoadRestrictor::RootOnly,
@@ -61,20 +59,30 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let disk = Disk {
         current: current.to_string_lossy().into_owned(),
         largest_file: options.limits.bytes_read,
-        real_paths: Mutex::default(),
+        found: Mutex::default(),
     };
     let resources = kustomize::build_on_host(&disk, dir, &options)?;
     match &args.output {
         Some(dir) if dir.is_dir() => write_each(&resources, dir)?,
         Some(file) => write_file(file, &kustomize::print(&resources)?)?,
-        None => match io::stdout().write_all(kustomize::print(&resources)?.as_bytes()) {
+        None => match write_out(&kustomize::print(&resources)?) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
             result => result?,
         },
     }
-    // The process is about to end, and freeing a large tree takes as long as printing it.
-    std::mem::forget(resources);
-    Ok(())
+    exit_without_freeing()
+}
+
+/// Freeing the objects takes as long as printing them, and the allocator tidies up on an ordinary exit.
+#[expect(unsafe_code, reason = "the standard library has no exit that skips the handlers")]
+fn exit_without_freeing() -> ! {
+    // SAFETY: it takes no pointer, and all output has been written.
+    unsafe { libc::_exit(0) }
+}
+
+fn write_out(text: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(text.as_bytes()).and_then(|()| out.flush())
 }
 
 fn write_each(resources: &[Resource], dir: &Path) -> Result<(), Failure> {
@@ -94,11 +102,51 @@ fn write_file(path: &Path, text: &str) -> Result<(), Failure> {
 struct Disk {
     current: String,
     largest_file: u64,
-    real_paths: Mutex<HashMap<String, String>>,
+    /// By the path that was asked for, so that each takes one system call.
+    found: Mutex<HashMap<String, Found>>,
+}
+
+#[derive(Clone)]
+struct Found {
+    /// With its links followed.
+    path: Arc<str>,
+    kind: EntryKind,
+    length: u64,
+}
+
+impl Disk {
+    fn find(&self, path: &str) -> Option<Found> {
+        if path.is_empty() {
+            return Some(Found { path: "".into(), kind: EntryKind::Directory, length: 0 });
+        }
+        if path.len() > MAX_PATH_BYTES {
+            return None;
+        }
+        if let Some(known) = self.found.lock().get(path) {
+            return Some(known.clone());
+        }
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let mut real = match &*self.find(parent)?.path {
+            "" => absolute(name),
+            parent => ["/", parent, "/", name].concat().into(),
+        };
+        let mut metadata = fs::symlink_metadata(&real).ok()?;
+        if metadata.is_symlink() {
+            real = fs::canonicalize(real).ok()?;
+            metadata = fs::metadata(&real).ok()?;
+        }
+        let found = Found {
+            path: real.to_str()?.trim_start_matches('/').into(),
+            kind: kind_of(&metadata),
+            length: metadata.len(),
+        };
+        self.found.lock().insert(path.into(), found.clone());
+        Some(found)
+    }
 }
 
 fn absolute(path: &str) -> PathBuf {
-    Path::new("/").join(path)
+    ["/", path].concat().into()
 }
 
 fn kind_of(metadata: &fs::Metadata) -> EntryKind {
@@ -107,15 +155,13 @@ fn kind_of(metadata: &fs::Metadata) -> EntryKind {
 
 impl FileTree for Disk {
     fn kind(&self, path: &str) -> Option<EntryKind> {
-        fs::metadata(absolute(path)).ok().as_ref().map(kind_of)
+        self.find(path).map(|found| found.kind)
     }
 
     fn read(&self, path: &str) -> io::Result<Vec<u8>> {
         let file = fs::File::open(absolute(path))?;
-        let (length, limit) = (file.metadata()?.len(), self.largest_file);
-        if length > limit {
-            return Err(io::Error::other(format!("the file exceeds the limit of {limit} bytes read")));
-        }
+        let (length, limit) = (self.find(path).map_or(0, |found| found.length), self.largest_file);
+        check_file_size(length, limit)?;
         // A pipe or device has no length, so the read itself is capped too.
         let mut bytes = Vec::with_capacity(length as usize);
         file.take(limit + 1).read_to_end(&mut bytes)?;
@@ -142,20 +188,6 @@ impl HostTree for Disk {
     }
 
     fn real_path(&self, path: &str) -> Option<String> {
-        if path.is_empty() || path.len() > LONGEST_PATH {
-            return path.is_empty().then(String::new);
-        }
-        // Resolving a whole path takes a system call for each of its parts.
-        if let Some(known) = self.real_paths.lock().get(path) {
-            return Some(known.clone());
-        }
-        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
-        let mut real = absolute(&self.real_path(parent)?).join(name);
-        if fs::symlink_metadata(&real).ok()?.is_symlink() {
-            real = fs::canonicalize(real).ok()?;
-        }
-        let real = real.to_str()?.trim_start_matches('/').to_owned();
-        self.real_paths.lock().insert(path.into(), real.clone());
-        Some(real)
+        self.find(path).map(|found| String::from(&*found.path))
     }
 }

@@ -16,7 +16,7 @@ use super::transform::{self, vars};
 use super::{crds, plugins};
 use crate::manifest::EntryKind;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Gathered {
     pub objects: ObjectSet,
     config: Option<Arc<Config>>,
@@ -29,8 +29,8 @@ impl Gathered {
         self.config.clone().unwrap_or_else(Config::builtin)
     }
 
-    fn add_config(&mut self, config: &Arc<Config>) -> Result<()> {
-        self.config = Some(Config::merge_shared(self.config.take(), config)?);
+    fn add_config(&mut self, layer: &Layer<'_>, config: &Arc<Config>) -> Result<()> {
+        self.config = Some(layer.session.merges.configs(self.config.take(), config)?);
         Ok(())
     }
 
@@ -41,10 +41,10 @@ impl Gathered {
         }
     }
 
-    fn append(&mut self, other: Box<Self>) -> Result<()> {
+    fn append(&mut self, layer: &Layer<'_>, other: Box<Self>) -> Result<()> {
         let config = other.config();
         self.objects.append(other.objects)?;
-        self.add_config(&config)?;
+        self.add_config(layer, &config)?;
         other.vars.into_iter().try_for_each(|(name, field_path)| self.add_var(name, field_path))
     }
 
@@ -124,9 +124,11 @@ fn add_resource(layer: &Layer<'_>, reference: &str, gathered: &mut Gathered) -> 
     if base.file.spec.is_component() {
         return Err(invalid("a Component belongs under `components`")).at(place);
     }
-    let mut own = Box::<Gathered>::default();
-    run(&base, &mut own)?;
-    gathered.append(own).at(place)
+    let own = layer.session.bases.gather(&base, || {
+        let mut own = Box::<Gathered>::default();
+        run(&base, &mut own).map(|()| own)
+    })?;
+    gathered.append(layer, own).at(place)
 }
 
 fn add_component(layer: &Layer<'_>, reference: &str, gathered: &mut Gathered) -> Result<()> {
@@ -143,7 +145,7 @@ fn add_component(layer: &Layer<'_>, reference: &str, gathered: &mut Gathered) ->
     }
     run(&component, gathered)?;
     gathered.objects.check_unique().at(place)?;
-    gathered.config.take().map_or(Ok(()), |config| gathered.add_config(&config))
+    gathered.config.take().map_or(Ok(()), |config| gathered.add_config(layer, &config))
 }
 
 fn add_configurations(layer: &Layer<'_>, gathered: &mut Gathered) -> Result<()> {
@@ -156,13 +158,13 @@ fn add_configurations(layer: &Layer<'_>, gathered: &mut Gathered) -> Result<()> 
                 .merged(&layer.read_settings::<ConfigFile>(path, Mode::KnownKeys)?.into())
                 .at(|| path)?;
         }
-        config = Config::merge_shared(Some(config), &Arc::new(custom)).at(|| "configurations")?;
+        config = layer.session.merges.configs(Some(config), &Arc::new(custom)).at(|| "configurations")?;
     }
-    gathered.add_config(&config).at(|| "configurations")?;
+    gathered.add_config(layer, &config).at(|| "configurations")?;
     for path in &spec.crds {
         let definitions = layer.session.parse_json_or_yaml(&layer.read(path)?, b'{').at(|| path)?;
         crds::config(&definitions, layer.budget())
-            .and_then(|config| gathered.add_config(&Arc::new(config)))
+            .and_then(|config| gathered.add_config(layer, &Arc::new(config)))
             .at(|| path)?;
     }
     Ok(())

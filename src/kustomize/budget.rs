@@ -21,6 +21,10 @@ pub struct Budget {
     fetches: Cell<u64>,
 }
 
+/// Bytes read, bytes added and objects.
+#[derive(Clone, Copy)]
+pub struct Loaded([usize; 3]);
+
 impl Budget {
     pub fn new(limits: Limits) -> Self {
         let (read, added, objects, kustomizations, fetches) = Default::default();
@@ -50,6 +54,21 @@ impl Budget {
 
     pub fn load_objects(&self, count: usize) -> Result<()> {
         spend(&self.objects, count, self.limits.objects as u64, "objects")
+    }
+
+    pub fn loaded(&self) -> Loaded {
+        Loaded([&self.read, &self.added, &self.objects].map(|used| used.get() as usize))
+    }
+
+    pub fn loaded_since(&self, Loaded(before): Loaded) -> Loaded {
+        let Loaded(now) = self.loaded();
+        Loaded(std::array::from_fn(|index| now[index] - before[index]))
+    }
+
+    pub fn load_again(&self, Loaded([read, added, objects]): Loaded) -> Result<()> {
+        self.read(read)?;
+        self.load_objects(objects)?;
+        self.add(added)
     }
 
     pub fn visit_kustomization(&self, depth: usize) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The field specs in force: the built-in ones, and those from `configurations` and `crds`.
 
+use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use serde::Deserialize;
@@ -7,7 +8,8 @@ use serde::Deserialize;
 use super::error::Result;
 use super::fields::{self, Field};
 use super::id::Gvk;
-use super::spec::FieldSpec;
+use super::recent::Recent;
+use super::spec::{FieldSpec, Labels};
 use super::tables;
 use crate::manifest::yaml::Text;
 
@@ -40,15 +42,16 @@ const SECTION_NAMES: [&str; 10] = [
 ];
 
 /// The fields that hold the name of an object of kind `target`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct References {
     pub target: Gvk,
-    pub referrers: Vec<Field>,
+    pub referrers: Arc<[Field]>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Config {
-    sections: [Vec<Field>; SECTION_NAMES.len()],
+    /// A merge leaves most lists as they are, and those stay shared.
+    sections: [Arc<[Field]>; SECTION_NAMES.len()],
     pub references: Vec<References>,
 }
 
@@ -93,31 +96,45 @@ impl From<ConfigFile> for Config {
         ];
         let references = file.name_reference.iter().map(|spec| References {
             target: Gvk::new(&spec.group, &spec.version, &spec.kind),
-            referrers: Field::list(&spec.field_specs),
+            referrers: Field::list(&spec.field_specs).into(),
         });
-        Self { sections: sections.map(|specs| Field::list(&specs)), references: references.collect() }
+        Self { sections: sections.map(|specs| Field::list(&specs).into()), references: references.collect() }
             .sorted()
     }
 }
 
 static BUILTIN: LazyLock<Arc<Config>> = LazyLock::new(|| {
-    let mut config = Config::default();
-    for [section, group, version, kind, path, create] in tables::rows(tables::FIELD_SPECS) {
+    let field = |[_, group, version, kind, path, create]: [&'static str; 6]| {
         let [group, version, kind] =
             [group, version, kind].map(|part| Text::new_static(part.trim_matches('-')));
-        let field = Field {
-            gvk: Gvk { group, version, kind },
-            path: Text::new_static(path),
-            create: !create.is_empty(),
-        };
-        match (SECTION_NAMES.iter().position(|&name| name == section), config.references.last_mut()) {
-            (Some(index), _) => config.sections[index].push(field),
-            (None, Some(references)) if section == "referrer" => references.referrers.push(field),
-            (None, _) => config.references.push(References { target: field.gvk, referrers: Vec::new() }),
+        Field::new(Gvk { group, version, kind }, Text::new_static(path), !create.is_empty())
+    };
+    let (mut config, mut rows) = (Config::default(), tables::rows::<6>(tables::FIELD_SPECS).peekable());
+    while let Some(first @ [section, ..]) = rows.next() {
+        let index = SECTION_NAMES.iter().position(|&name| name == section);
+        let follower = if index.is_some() { section } else { "referrer" };
+        let rest = std::iter::from_fn(|| rows.next_if(|row| row[0] == follower)).map(field);
+        match index {
+            Some(index) => config.sections[index] = [field(first)].into_iter().chain(rest).collect(),
+            None => {
+                config.references.push(References { target: field(first).gvk, referrers: rest.collect() })
+            }
         }
     }
     Arc::new(config.sorted())
 });
+
+fn merge_into(own: &mut Arc<[Field]>, incoming: &[Field]) -> Result<()> {
+    if incoming.is_empty() {
+        return Ok(());
+    }
+    let mut merged = own.to_vec();
+    fields::merge(&mut merged, incoming)?;
+    if merged.len() > own.len() {
+        *own = merged.into();
+    }
+    Ok(())
+}
 
 impl Config {
     pub fn builtin() -> Arc<Self> {
@@ -129,12 +146,12 @@ impl Config {
     }
 
     pub fn add_field(&mut self, section: Section, field: Field) -> Result<()> {
-        fields::merge(&mut self.sections[section as usize], &[field])
+        merge_into(&mut self.sections[section as usize], &[field])
     }
 
     pub fn add_references(&mut self, incoming: &References) -> Result<()> {
         match self.references.iter_mut().find(|known| known.target == incoming.target) {
-            Some(known) => fields::merge(&mut known.referrers, &incoming.referrers)?,
+            Some(known) => merge_into(&mut known.referrers, &incoming.referrers)?,
             None => self.references.push(incoming.clone()),
         }
         Ok(())
@@ -142,25 +159,81 @@ impl Config {
 
     pub fn merged(mut self, incoming: &Self) -> Result<Self> {
         for (own, incoming) in self.sections.iter_mut().zip(&incoming.sections) {
-            fields::merge(own, incoming)?;
+            merge_into(own, incoming)?;
         }
         incoming.references.iter().try_for_each(|references| self.add_references(references))?;
         Ok(self.sorted())
     }
 
-    /// Most builds only ever merge the built-in specs with themselves, which changes nothing.
-    pub fn merge_shared(own: Option<Arc<Self>>, incoming: &Arc<Self>) -> Result<Arc<Self>> {
+    /// The order decides which of two overlapping specs hides the other. A list that is shared was
+    /// sorted before.
+    fn sorted(mut self) -> Self {
+        let key = |gvk: &Gvk| (gvk.default_rank(), gvk.sort_text());
+
+        for fields in self.sections.iter_mut().filter_map(Arc::get_mut) {
+            fields.sort_by_cached_key(|field| key(&field.gvk));
+        }
+        self.references.sort_by_cached_key(|references| key(&references.target));
+        self
+    }
+}
+
+/// The specs of a `labels` entry follow from these.
+#[derive(Clone, PartialEq)]
+struct LabelScope {
+    config: Arc<Config>,
+    own: Vec<Field>,
+    include_selectors: bool,
+    include_templates: bool,
+}
+
+impl LabelScope {
+    fn fields(&self) -> Result<Vec<Field>> {
+        let mut list = self.own.clone();
+        fields::merge(&mut list, self.config.fields(Section::Labels))?;
+        if self.include_selectors {
+            fields::merge(&mut list, self.config.fields(Section::CommonLabels))?;
+            return Ok(list);
+        }
+        if self.include_templates {
+            fields::merge(&mut list, self.config.fields(Section::TemplateLabels))?;
+        }
+        fields::merge(&mut list, &[Field::everywhere("metadata/labels")])?;
+        Ok(list)
+    }
+}
+
+type Pair = (Option<Arc<Config>>, Arc<Config>);
+
+/// Every overlay of a base merges the same specs.
+#[derive(Default)]
+pub struct Merges {
+    configs: Recent<Pair, Arc<Config>, 8>,
+    labels: Recent<LabelScope, Rc<[Field]>, 8>,
+}
+
+impl Merges {
+    pub fn label_fields(&self, config: &Arc<Config>, entry: &Labels) -> Result<Rc<[Field]>> {
+        let Labels { include_selectors, include_templates, .. } = *entry;
+        let scope = LabelScope {
+            config: config.clone(),
+            own: Field::list(&entry.fields),
+            include_selectors,
+            include_templates,
+        };
+        self.labels.get_or_make(&scope, || scope.fields().map(Rc::from))
+    }
+
+    pub fn configs(&self, own: Option<Arc<Config>>, incoming: &Arc<Config>) -> Result<Arc<Config>> {
+        // Most builds only ever merge the built-in specs with themselves, which changes nothing.
         if own.iter().chain([incoming]).all(|config| Arc::ptr_eq(config, &BUILTIN)) {
             return Ok(incoming.clone());
         }
-        own.map(Arc::unwrap_or_clone).unwrap_or_default().merged(incoming).map(Arc::new)
-    }
-
-    /// The order decides which of two overlapping specs hides the other.
-    fn sorted(mut self) -> Self {
-        let key = |gvk: &Gvk| (gvk.default_rank(), gvk.sort_text());
-        self.sections.iter_mut().for_each(|fields| fields.sort_by_cached_key(|field| key(&field.gvk)));
-        self.references.sort_by_cached_key(|references| key(&references.target));
-        self
+        self.configs.get_or_make(&(own.clone(), incoming.clone()), || {
+            let merged = own.as_deref().cloned().unwrap_or_default().merged(incoming)?;
+            // Sharing an equal one makes the next comparison quick.
+            let equal = own.iter().chain([incoming]).find(|config| ***config == merged);
+            Ok(equal.cloned().unwrap_or_else(|| Arc::new(merged)))
+        })
     }
 }

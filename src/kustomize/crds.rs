@@ -63,7 +63,7 @@ impl Walk<'_> {
     }
 
     fn add_property(&mut self, path: &str, property: &Value) -> Result<()> {
-        let field = |path: &str| Field { gvk: self.gvk.clone(), path: path.into(), create: false };
+        let field = |path: &str| Field::new(self.gvk.clone(), path.into(), false);
         for (mark, section) in MARKS {
             if property[mark].is_string() {
                 self.config.add_field(section, field(path))?;
@@ -71,7 +71,7 @@ impl Walk<'_> {
         }
         let reference = |part| property[format!("x-kubernetes-object-ref-{part}")].as_str();
         if let (Some(version), Some(kind)) = (reference("api-version"), reference("kind")) {
-            let referrers = vec![field(&format!("{path}/{}", reference("name-key").unwrap_or("name")))];
+            let referrers = [field(&format!("{path}/{}", reference("name-key").unwrap_or("name")))].into();
             self.config.add_references(&References { target: Gvk::new("", version, kind), referrers })?;
         }
         Ok(())

@@ -161,6 +161,10 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
         })
         .map(Some)
     }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.items.len())
+    }
 }
 
 struct Entries<'a> {

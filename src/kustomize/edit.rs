@@ -1,7 +1,7 @@
 //! Setting fields the way kustomize does: a new value takes on the quoting of the one it replaces.
 
 use super::error::{Error, Result, invalid};
-use crate::manifest::yaml::{self, Map, Node, Scalar, Style, Tag};
+use crate::manifest::yaml::{self, Map, Node, Scalar, Style, Tag, Text};
 
 pub fn expected(wanted: &str, found: &Node) -> Error {
     let found = match found {
@@ -18,6 +18,7 @@ pub fn value_text(node: &Node) -> &str {
 }
 
 /// Empty if the node is not a map or lacks the key.
+#[inline]
 pub fn field_text<'a>(node: &'a Node, key: &str) -> &'a str {
     node.get(key).map_or("", value_text)
 }
@@ -104,9 +105,9 @@ pub fn set_scalar(node: &mut Node, value: Node) -> Result<()> {
     Ok(())
 }
 
-pub fn set_field(node: &mut Node, key: &str, value: Node) -> Result<()> {
+pub fn set_field(node: &mut Node, key: impl AsRef<str> + Into<Text>, value: Node) -> Result<()> {
     let Some(map) = map_mut(node)? else { return Ok(()) };
-    match map.get_mut(key) {
+    match map.get_mut(key.as_ref()) {
         Some(old) => *old = in_place_of(old, value),
         None => map.entries_mut().push((Scalar::new(key, Tag::Unset), fresh(value))),
     }
@@ -114,8 +115,9 @@ pub fn set_field(node: &mut Node, key: &str, value: Node) -> Result<()> {
 }
 
 /// A map of strings. Its keys have no tag, like every key that kustomize adds.
-pub fn string_map<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Node {
-    let entry = |(key, text): (&str, &str)| {
+pub fn string_map<T: Into<Text>>(pairs: impl IntoIterator<Item = (T, T)>) -> Node {
+    let entry = |(key, text): (T, T)| {
+        let text: Text = text.into();
         let style = if text.contains('\n') { Style::Literal } else { Style::Plain };
         (Scalar::new(key, Tag::Unset), fresh(Node::Scalar(Scalar { style, ..Scalar::new(text, Tag::Str) })))
     };

@@ -130,15 +130,19 @@ fn unreadable(error: io::Error) -> super::Error {
 
 /// Resolves `.` and `..` without looking at any file. The result starts with `..` if it leaves the root.
 pub fn join(dir: &str, path: &str) -> String {
-    let mut parts = Vec::new();
-    for part in dir.split('/').chain(path.split('/')) {
+    let mut joined = String::with_capacity(dir.len() + path.len() + 1);
+    for part in dir.split(['/']).chain(path.split(['/'])) {
+        let last_start = || joined.rfind(['/']).map_or(0, |slash| slash + 1);
         match part {
             "" | "." => {}
-            ".." if parts.last().is_some_and(|&last| last != "..") => _ = parts.pop(),
-            _ => parts.push(part),
+            ".." if !matches!(&joined[last_start()..], "" | "..") => {
+                joined.truncate(last_start().saturating_sub(1))
+            }
+            _ if joined.is_empty() => joined.push_str(part),
+            _ => joined.extend(["/", part]),
         }
     }
-    parts.join("/")
+    joined
 }
 
 pub fn is_within(path: &str, dir: &str) -> bool {

@@ -1,7 +1,11 @@
 //! What happens once, at the top: hashes, references, vars, and the order of the result.
 
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
 use super::accumulate::{self, Gathered};
 use super::error::{Locate, Result, invalid};
+
 use super::fields::Field;
 use super::files::Files;
 use super::id::{Gvk, or};
@@ -46,8 +50,7 @@ fn finish(layer: &Layer<'_>, gathered: Gathered) -> Result<Vec<Resource>> {
         let label = Pairs::from([("app.kubernetes.io/managed-by".into(), "kustomize-v5.8.1".into())]);
         metadata::add_pairs(layer.budget(), &label, &[Field::everywhere("metadata/labels")], &mut objects)?;
     }
-    let mut objects = objects.into_objects();
-    sort(layer, &mut objects).at(|| "sortOptions")?;
+
     let keeps_origin = origin::is_wanted(layer, "originAnnotations");
     let keeps_transformations = origin::is_wanted(layer, "transformerAnnotations");
     let is_kept = |key: &str| match key {
@@ -55,23 +58,26 @@ fn finish(layer: &Layer<'_>, gathered: Gathered) -> Result<Vec<Resource>> {
         TRANSFORMATIONS => keeps_transformations,
         _ => !is_build_annotation(key),
     };
-    let clean = |mut object: Object| {
-        object.edit(|object| {
-            object.update_annotations(|annotations| annotations.retain(|key, _| is_kept(key)))
-        })?;
-        Ok(Resource(object))
+    let clean = |(listed_at, mut object): (usize, Object)| {
+        let kept = object.string_map_of_keys("annotations", is_kept);
+        object.set_string_map("annotations", &kept).at(|| &object)?;
+        Ok(Resource { object, listed_at })
     };
-    objects.into_iter().map(clean).collect()
+    let mut resources =
+        objects.into_objects().into_iter().enumerate().map(clean).collect::<Result<Vec<_>>>()?;
+    sort(layer, &mut resources).at(|| "sortOptions")?;
+    Ok(resources)
 }
 
 fn drop_local(objects: &mut ObjectSet) -> Result<()> {
-    objects.iter().try_for_each(|(_, object)| documents::check(object.node()).at(|| object))?;
-    let is_local = |object: &Object| {
+    let mut local = Vec::new();
+    for (slot, object) in objects.iter() {
+        documents::check(object.node()).at(|| object)?;
         let mark =
             object.metadata("annotations").and_then(|map| map.get("config.kubernetes.io/local-config"));
-        mark.is_some_and(|mark| edit::value_text(mark) != "false")
-    };
-    objects.find(&[], is_local).into_iter().try_for_each(|slot| {
+        local.extend(mark.is_some_and(|mark| edit::value_text(mark) != "false").then_some(slot));
+    }
+    local.into_iter().try_for_each(|slot| {
         objects.edit(slot, |object| {
             *object.node_mut() = Node::null();
             Ok(())
@@ -79,7 +85,7 @@ fn drop_local(objects: &mut ObjectSet) -> Result<()> {
     })
 }
 
-fn sort(layer: &Layer<'_>, objects: &mut [Object]) -> Result<()> {
+fn sort(layer: &Layer<'_>, resources: &mut [Resource]) -> Result<()> {
     match layer
         .file
         .spec
@@ -87,25 +93,40 @@ fn sort(layer: &Layer<'_>, objects: &mut [Object]) -> Result<()> {
         .as_ref()
         .map(|options| (options.order.as_str(), &options.legacy_sort_options))
     {
-        None if layer.session.options.default_order == Order::Legacy => sort_by_kind(objects, None),
+        None if layer.session.options.default_order == Order::Legacy => sort_by_kind(resources, None),
         None | Some(("fifo", None)) => {}
-        Some(("legacy", kinds)) => sort_by_kind(objects, kinds.as_ref()),
+        Some(("legacy", kinds)) => sort_by_kind(resources, kinds.as_ref()),
         Some(("fifo", Some(_))) => return Err(invalid("`legacySortOptions` needs `order: legacy`")),
         Some(_) => return Err(invalid("`order` must be fifo or legacy")),
     }
     Ok(())
 }
 
-fn sort_by_kind(objects: &mut [Object], kinds: Option<&KindOrder>) {
-    // The core Namespace comes before the kinds of that name in other groups.
-    let namespaces = objects.iter().map(|object| &object.id().gvk).filter(|gvk| gvk.kind == "Namespace");
-    let first_namespace = namespaces.map(Gvk::sort_text).min().unwrap_or_default();
-    objects.sort_by_cached_key(|object| {
-        let (id, gvk) = (object.id(), &object.id().gvk);
-        let rank =
-            kinds.map_or_else(|| gvk.default_rank(), |kinds| gvk.rank(&kinds.order_first, &kinds.order_last));
-        let leads = gvk.kind == "Namespace" && gvk.group.is_empty();
-        let kind = if leads { first_namespace.clone() } else { gvk.sort_text() };
-        (rank, kind, !leads, [or(&id.namespace, "~X"), or(&id.name, "~N")].join("|"))
+fn sort_by_kind(resources: &mut [Resource], order: Option<&KindOrder>) {
+    let mut kinds = IndexSet::<_, RandomState>::default();
+    let keys = Vec::from_iter(resources.iter().map(|resource| {
+        let id = resource.object.id();
+        (kinds.insert_full(&id.gvk).0, [or(&id.namespace, "~X"), "|", or(&id.name, "~N")].concat())
+    }));
+    let places = places_of(&kinds, order);
+    resources.sort_by_cached_key(|resource| {
+        let (kind, name) = &keys[resource.listed_at];
+        (places[*kind], name)
     });
+}
+
+/// A number for each kind to sort by. Kinds that sort alike get the same.
+fn places_of(kinds: &IndexSet<&Gvk, RandomState>, order: Option<&KindOrder>) -> Vec<usize> {
+    // The core Namespace comes before the kinds of that name in other groups.
+    let namespaces = kinds.iter().filter(|gvk| gvk.kind == "Namespace");
+    let first_namespace = namespaces.map(|gvk| gvk.sort_text()).min().unwrap_or_default();
+    let keys = Vec::from_iter(kinds.iter().map(|gvk| {
+        let rank =
+            order.map_or_else(|| gvk.default_rank(), |order| gvk.rank(&order.order_first, &order.order_last));
+        let leads = gvk.kind == "Namespace" && gvk.group.is_empty();
+        (rank, if leads { first_namespace.clone() } else { gvk.sort_text() }, !leads)
+    }));
+    let mut sorted = Vec::from_iter(&keys);
+    sorted.sort_unstable();
+    keys.iter().map(|key| sorted.partition_point(|own| *own < key)).collect()
 }

@@ -1,8 +1,9 @@
 //! What tells the objects of a build apart. Unlike in a cluster, the API version counts.
 
-use std::collections::HashSet;
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
+
+use foldhash::HashSet;
 
 use super::tables;
 use crate::manifest::split_api_version;
@@ -54,9 +55,20 @@ impl Gvk {
         Self::new(group, version, kind)
     }
 
+    pub fn is(&self, api_version: &str, kind: &str) -> bool {
+        let version = match self.group.as_str() {
+            "" => Some(api_version),
+            group => api_version.strip_prefix(group).and_then(|rest| rest.strip_prefix('/')),
+        };
+        self.kind == kind
+            && version == Some(&self.version)
+            && !(self.group.is_empty() && self.version.contains(['/']))
+    }
+
     /// An empty part of `filter` matches anything.
+    #[inline]
     pub fn matches(&self, filter: &Self) -> bool {
-        let part = |own: &Text, wanted: &Text| wanted.is_empty() || own == wanted;
+        let part = |own: &str, wanted: &str| wanted.is_empty() || own == wanted;
         part(&self.kind, &filter.kind)
             && part(&self.group, &filter.group)
             && part(&self.version, &filter.version)
@@ -109,7 +121,8 @@ impl Id {
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.name == other.name
+        self.gvk.kind == other.gvk.kind
+            && self.name == other.name
             && self.gvk == other.gvk
             && self.effective_namespace() == other.effective_namespace()
     }
@@ -121,5 +134,35 @@ impl fmt::Display for Id {
             "" | NO_NAMESPACE => write!(f, "{}/{}", self.gvk.kind, self.name),
             namespace => write!(f, "{}/{namespace}/{}", self.gvk.kind, self.name),
         }
+    }
+}
+
+/// The ids that an object had, oldest first, and then the one it has. Clones share them.
+#[derive(Clone, Debug)]
+pub struct Ids(Arc<[Id]>);
+
+impl Ids {
+    pub fn new(previous: impl IntoIterator<Item = Id>, current: Id) -> Self {
+        Self(previous.into_iter().chain([current]).collect())
+    }
+
+    pub fn all(&self) -> &[Id] {
+        &self.0
+    }
+
+    pub fn original(&self) -> &Id {
+        &self.0[0]
+    }
+
+    pub fn previous(&self) -> &[Id] {
+        &self.0[..self.0.len() - 1]
+    }
+
+    pub fn current(&self) -> &Id {
+        &self.0[self.0.len() - 1]
+    }
+
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }

@@ -1,14 +1,17 @@
 //! One kustomization within a build, and what it may read.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+
 use std::rc::Rc;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::bases::Bases;
 use super::budget::Budget;
+use super::config::Merges;
 use super::decode::{Mode, decode};
 use super::documents::Documents;
 use super::error::{Locate, Result, invalid, without_credentials};
@@ -16,6 +19,7 @@ use super::fetched::Fetched;
 use super::files::{self, Files};
 use super::object::{Object, Source};
 use super::origin::Route;
+use super::recent::Recent;
 use super::remote::{self, RemoteBase};
 use super::schema::Schemas;
 use super::spec::Kustomization;
@@ -32,7 +36,12 @@ pub struct Session<'a> {
     /// Whether lists of transformers reach the output although `buildMetadata` does not ask for them.
     pub shows_transformers: Cell<bool>,
     pub schemas: RefCell<Schemas>,
+    pub bases: Bases,
+    pub merges: Merges,
     documents: RefCell<HashMap<String, Arc<Documents>>>,
+    /// Patches and settings by their text, which overlays often have in common.
+    patches: Recent<Vec<u8>, Rc<Documents>, 32>,
+    settings: Recent<Vec<u8>, Node, 32>,
     kustomizations: RefCell<HashMap<String, Rc<KustomizationFile>>>,
 }
 
@@ -48,6 +57,7 @@ impl<'a> Session<'a> {
     pub fn new(files: Files<'a>, options: &'a Options) -> Self {
         let schemas = RefCell::new(Schemas::new(options.openapi_extends_builtin));
         let (fetched, shows_transformers, documents, kustomizations) = Default::default();
+        let (bases, merges, patches, settings) = Default::default();
         Self {
             files,
             options,
@@ -55,9 +65,18 @@ impl<'a> Session<'a> {
             fetched,
             shows_transformers,
             schemas,
+            bases,
+            merges,
             documents,
+            patches,
+            settings,
             kustomizations,
         }
+    }
+
+    pub fn visit(&self, dir: &str, depth: usize) -> Result<()> {
+        self.bases.note_visit(dir, depth);
+        self.budget.visit_kustomization(depth)
     }
 
     fn read(&self, path: &str) -> Result<Vec<u8>> {
@@ -89,7 +108,11 @@ impl<'a> Session<'a> {
 
     /// The first document of `text`, as YAML 1.1.
     pub fn parse_settings(&self, text: &[u8]) -> Result<Value> {
-        Ok(yaml::parse_first(text, Dialect::Yaml11, self.options.limits.yaml)?.to_value(Dialect::Yaml11)?)
+        Ok(self.settings.get_or_make(text, || self.parse_yaml_11(text))?.to_value(Dialect::Yaml11)?)
+    }
+
+    fn parse_yaml_11(&self, text: &[u8]) -> Result<Node> {
+        Ok(yaml::parse_first(text, Dialect::Yaml11, self.options.limits.yaml)?)
     }
 
     /// Text that starts with `opener` must be JSON.
@@ -119,8 +142,10 @@ impl<'a> Session<'a> {
             Some(text) => text.clone(),
             None => self.locate_file(dir, name).and_then(|path| self.read(&path)).at(|| &shown)?,
         };
-        let spec =
-            self.parse_settings(&text).and_then(|value| Kustomization::from_value(&value)).at(|| &shown)?;
+        let spec = self
+            .parse_yaml_11(&text)
+            .and_then(|root| Kustomization::from_value(&root.to_value(Dialect::Yaml11)?))
+            .at(|| &shown)?;
         let file = Rc::new(KustomizationFile { name, shown, spec, bytes: text.len() });
         self.kustomizations.borrow_mut().insert(dir.into(), file.clone());
         Ok(file)
@@ -152,7 +177,7 @@ pub struct Layer<'a> {
     /// The top kustomization, whose `buildMetadata` is the only one that counts.
     pub top: Rc<KustomizationFile>,
     parent: Option<&'a Layer<'a>>,
-    depth: usize,
+    pub depth: usize,
     /// Whether its parent named it by URL.
     is_remote_base: bool,
 }
@@ -200,7 +225,7 @@ impl<'a> Layer<'a> {
 
     fn child(&'a self, reference: &str, dir: String, is_remote_base: bool) -> Result<Self> {
         let (session, depth) = (self.session, self.depth + 1);
-        session.budget.visit_kustomization(depth)?;
+        session.visit(&dir, depth)?;
         let (file, route) = (session.kustomization(&dir)?, self.route.join(reference));
         Ok(Self {
             session,
@@ -212,6 +237,11 @@ impl<'a> Layer<'a> {
             depth,
             is_remote_base,
         })
+    }
+
+    /// Whether `dir` holds this kustomization, or one of those that led to it.
+    pub fn is_reached_through(&self, dir: &str) -> bool {
+        std::iter::successors(Some(self), |layer| layer.parent).any(|layer| files::is_within(&layer.dir, dir))
     }
 
     pub fn budget(&self) -> &Budget {
@@ -250,7 +280,8 @@ impl<'a> Layer<'a> {
     }
 
     pub fn objects_in_text(&self, text: &[u8]) -> Result<Vec<Object>> {
-        self.objects_of(&Documents::parse(text, self.session.options.limits)?, None)
+        let parse = || Documents::parse(text, self.session.options.limits).map(Rc::new);
+        self.objects_of(&*self.session.patches.get_or_make(text, parse)?, None)
     }
 
     /// For an entry that is either YAML or a path; `None` if it is a path.

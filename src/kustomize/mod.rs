@@ -4,6 +4,7 @@
 //! network, clock or runtime.
 
 mod accumulate;
+mod bases;
 mod budget;
 mod cache;
 mod config;
@@ -28,6 +29,7 @@ mod origin;
 mod path;
 mod pattern;
 mod plugins;
+mod recent;
 mod remote;
 mod schema;
 mod selector;
@@ -36,6 +38,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod transform;
+mod written_ids;
 
 use std::sync::Arc;
 
@@ -109,12 +112,16 @@ impl Default for Limits {
 
 /// One object of a build's result.
 #[derive(Clone, Debug)]
-pub struct Resource(object::Object);
+pub struct Resource {
+    object: object::Object,
+    /// Its position before sorting.
+    listed_at: usize,
+}
 
 impl Resource {
     /// Fails for what JSON cannot hold, such as a repeated key.
     pub fn to_value(&self) -> Result<Value, Error> {
-        self.0.node().to_printed_value().at(|| &self.0)
+        self.object.node().to_printed_value().at(|| &self.object)
     }
 
     /// As kustomize prints it, with a final newline and no `---`. Fails when `to_value` does.
@@ -135,19 +142,23 @@ pub fn build_on_host(tree: &dyn HostTree, dir: &str, options: &Options) -> Resul
 
 /// What `kustomize build` prints.
 pub fn print(resources: &[Resource]) -> Result<String, Error> {
-    let mut text = String::new();
-    for (index, Resource(object)) in resources.iter().enumerate() {
-        if index > 0 {
-            text.push_str("---\n");
-        }
-        object.node().write_yaml(&mut text).at(|| object)?;
+    // Objects lie in memory as they were listed. In a large build, any other order waits for memory.
+    let mut order = Vec::from_iter(0..resources.len());
+    order.sort_by_cached_key(|&index| resources[index].listed_at);
+    // Room that stays unused costs nothing, and growing copies the text.
+    let mut text = String::with_capacity(resources.len() * 512);
+    let mut printer = yaml::Printer::new(&mut text);
+    let mut places = vec![0..0; resources.len()];
+    for index in order {
+        let object = &resources[index].object;
+        places[index] = printer.document(object.node()).at(|| object)?;
     }
-    Ok(text)
+    Ok(Vec::from_iter(places.into_iter().map(|place| &text[place])).join("---\n"))
 }
 
 /// The name of each resource's file under `kustomize build -o DIRECTORY`.
 pub fn file_names(resources: &[Resource]) -> Vec<String> {
-    let ids = || resources.iter().map(|resource| resource.0.id());
+    let ids = || resources.iter().map(|resource| resource.object.id());
     let mut namespaces = ids().filter(|id| !id.cluster_scoped).map(id::Id::effective_namespace);
     let first = namespaces.next();
     let several = namespaces.any(|namespace| Some(namespace) != first);

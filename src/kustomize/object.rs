@@ -2,13 +2,16 @@
 //!
 //! Its history lives in annotations, as in kustomize, because patches can see and erase it there.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::edit::{self, field_text};
-use super::error::{Locate, Result, invalid};
-use super::id::{Gvk, Id};
+use foldhash::{HashMap, HashSet};
+
+use super::edit;
+use super::error::{Locate, Result};
+use super::id::{Gvk, Id, Ids};
+use super::written_ids::WrittenIds;
 use crate::manifest::yaml::{Node, Scalar, Text};
 
 pub const INTERNAL: &str = "internal.config.kubernetes.io/";
@@ -60,9 +63,7 @@ pub struct Source {
 #[derive(Clone, Debug)]
 pub struct Object {
     node: Node,
-    id: Id,
-    /// Oldest first.
-    previous: Vec<Id>,
+    ids: Ids,
     pub source: Source,
     /// The vars that read from this object.
     pub vars: Vec<Text>,
@@ -77,8 +78,9 @@ pub struct Object {
 
 impl Object {
     pub fn new(node: Node, source: Source, custom_cluster_kinds: Option<Arc<HashSet<Gvk>>>) -> Result<Self> {
-        let (id, previous, vars, hidden_pairs, links) = Default::default();
-        let mut object = Self { node, id, previous, source, vars, custom_cluster_kinds, hidden_pairs, links };
+        let (vars, hidden_pairs, links) = Default::default();
+        let ids = Ids::new([], Id::default());
+        let mut object = Self { node, ids, source, vars, custom_cluster_kinds, hidden_pairs, links };
         object.edit(|_| Ok(()))?;
         Ok(object)
     }
@@ -97,20 +99,20 @@ impl Object {
         change(self).and_then(|()| self.read_ids()).at(|| &*self)
     }
 
+    pub fn ids(&self) -> &Ids {
+        &self.ids
+    }
+
     pub fn id(&self) -> &Id {
-        &self.id
+        self.ids.current()
     }
 
     pub fn original_id(&self) -> &Id {
-        self.previous.first().unwrap_or(&self.id)
-    }
-
-    pub fn previous_ids(&self) -> &[Id] {
-        &self.previous
+        self.ids.original()
     }
 
     pub fn all_ids(&self) -> impl Iterator<Item = &Id> {
-        self.previous.iter().chain([&self.id])
+        self.ids.all().iter()
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -118,42 +120,26 @@ impl Object {
     }
 
     pub fn read_ids(&mut self) -> Result<()> {
-        let gvk = Gvk::from_api_version(field_text(&self.node, "apiVersion"), field_text(&self.node, "kind"));
-        let cluster_scoped = gvk.is_builtin_cluster_scoped()
-            || self.custom_cluster_kinds.as_ref().is_some_and(|kinds| kinds.contains(&gvk));
-        let text = |key| self.metadata(key).map_or("", edit::value_text).into();
-        self.id = Id { name: text("name"), namespace: text("namespace"), gvk, cluster_scoped };
-        let mut previous = std::mem::take(&mut self.previous);
-        previous.clear();
-        if let Some(names) = self.annotation(PREVIOUS_NAMES) {
-            let list = |key: &str| self.annotation(key).unwrap_or_default().split(',');
-            let (namespaces, kinds) = (list(PREVIOUS_NAMESPACES), list(PREVIOUS_KINDS));
-            if [PREVIOUS_NAMESPACES, PREVIOUS_KINDS]
-                .iter()
-                .any(|key| list(key).count() != names.split(',').count())
-            {
-                return Err(invalid(
-                    "an object whose name or namespace has a comma cannot be renamed or moved",
-                ));
-            }
-            for ((name, namespace), kind) in names.split(',').zip(namespaces).zip(kinds) {
-                let gvk = Gvk { kind: kind.into(), ..self.id.gvk.clone() };
-                previous.push(Id {
-                    gvk,
-                    namespace: namespace.into(),
-                    name: name.into(),
-                    cluster_scoped: false,
-                });
-            }
+        let written = WrittenIds::of(&self.node);
+        // Most edits leave the ids alone, and comparing is much quicker than reading.
+        if self.custom_cluster_kinds.is_none() && written.are(&self.ids) {
+            return Ok(());
         }
-        self.previous = previous;
-        Ok(())
+        let current = written.current(self.id(), self.custom_cluster_kinds.as_deref());
+        let (ids, outcome) = match written.previous(&current.gvk.clone()) {
+            Ok(previous) => (Ids::new(previous, current), Ok(())),
+            Err(error) => (Ids::new([], current), Err(error)),
+        };
+        self.ids = ids;
+        outcome
     }
 
+    #[inline]
     pub fn metadata(&self, key: &str) -> Option<&Node> {
         self.node.get("metadata")?.get(key)
     }
 
+    #[inline]
     pub fn annotation(&self, key: &str) -> Option<&str> {
         Some(self.metadata("annotations")?.get(key)?.text())
     }
@@ -164,14 +150,24 @@ impl Object {
 
     /// `labels` or `annotations`, with each value as it was written: null is the text `null`.
     pub fn string_map(&self, field: &str) -> StringMap {
+        self.string_map_of_keys(field, |_| true)
+    }
+
+    pub fn string_map_of_keys(&self, field: &str, is_wanted: impl Fn(&str) -> bool) -> StringMap {
         let text = |value: &Node| match value {
             Node::Scalar(scalar) => scalar.text.clone(),
             _ => value.text().into(),
         };
-        let Some(node) = self.metadata(field) else { return StringMap::new() };
+        let mut pairs = StringMap::new();
+        let Some(node) = self.metadata(field) else { return pairs };
+        for (key, value) in node.entries().iter().filter(|(key, _)| is_wanted(&key.text)) {
+            pairs.insert(key.text.clone(), text(value));
+        }
         // kustomize takes a list's items as keys and values in turn.
-        let paired = node.items().chunks_exact(2).map(|pair| (text(&pair[0]), text(&pair[1])));
-        node.entries().iter().map(|(key, value)| (key.text.clone(), text(value))).chain(paired).collect()
+        for pair in node.items().chunks_exact(2).filter(|pair| is_wanted(pair[0].text())) {
+            pairs.insert(text(&pair[0]), text(&pair[1]));
+        }
+        pairs
     }
 
     fn metadata_mut(&mut self) -> Result<&mut Node> {
@@ -195,10 +191,8 @@ impl Object {
         let Some(metadata) = edit::map_mut(self.metadata_mut()?).at(|| "metadata")? else { return Ok(()) };
         metadata.remove(field);
         if !pairs.is_empty() {
-            metadata.insert(
-                field,
-                edit::string_map(pairs.iter().map(|(key, text)| (key.as_str(), text.as_str()))),
-            );
+            metadata
+                .insert(field, edit::string_map(pairs.iter().map(|(key, text)| (key.clone(), text.clone()))));
         }
         Ok(())
     }
@@ -210,30 +204,41 @@ impl Object {
         self.set_string_map("annotations", &annotations)
     }
 
-    pub fn set_annotation(&mut self, key: &str, text: &str) -> Result<()> {
-        let Some(metadata) = edit::map_mut(self.metadata_mut()?).at(|| "metadata")? else { return Ok(()) };
-        let annotations = metadata.get_or_insert_with("annotations", Node::empty_map);
+    /// `None` if the metadata is null.
+    fn annotations_mut(&mut self) -> Result<Option<&mut Node>> {
+        let Some(metadata) = edit::map_mut(self.metadata_mut()?).at(|| "metadata")? else { return Ok(None) };
+        let annotations = metadata.get_or_insert_with("annotations", Node::null);
         if annotations.children().next().is_none() {
             *annotations = Node::empty_map();
         }
-        edit::set_field(annotations, key, Node::string(text)).at(|| "metadata.annotations")
+        Ok(Some(annotations))
     }
 
-    /// Adds to a comma-separated annotation.
-    pub fn append_annotation(&mut self, key: &str, text: &str) -> Result<()> {
-        match self.annotation(key) {
-            _ if text.is_empty() => Ok(()),
-            Some(old) => self.set_annotation(key, &[old, text].join(",")),
-            None => self.set_annotation(key, text),
+    pub fn set_annotation(&mut self, key: &'static str, text: &str) -> Result<()> {
+        self.annotations_mut()?.map_or(Ok(()), |annotations| set_annotation(annotations, key, text.into()))
+    }
+
+    /// Adds to comma-separated annotations.
+    pub fn append_annotations(&mut self, additions: &[(&'static str, &str)]) -> Result<()> {
+        let Some(annotations) = self.annotations_mut()? else { return Ok(()) };
+        for &(key, text) in additions.iter().filter(|(_, text)| !text.is_empty()) {
+            let text = annotations
+                .get(key)
+                .map_or_else(|| text.into(), |old| [old.text(), ",", text].concat().into());
+            set_annotation(annotations, key, text)?;
         }
+        Ok(())
     }
 
     /// References to the id that the object had when the edit began will follow it.
     pub fn remember_id(&mut self) -> Result<()> {
-        let id = self.id.clone();
-        self.append_annotation(PREVIOUS_NAMES, &id.name)?;
-        self.append_annotation(PREVIOUS_NAMESPACES, id.effective_namespace())?;
-        self.append_annotation(PREVIOUS_KINDS, &id.gvk.kind)
+        let ids = self.ids.clone();
+        let id = ids.current();
+        self.append_annotations(&[
+            (PREVIOUS_NAMES, &id.name),
+            (PREVIOUS_NAMESPACES, id.effective_namespace()),
+            (PREVIOUS_KINDS, &id.gvk.kind),
+        ])
     }
 
     pub fn set_name(&mut self, name: &str) -> Result<()> {
@@ -285,6 +290,10 @@ impl Object {
     }
 }
 
+fn set_annotation(annotations: &mut Node, key: &'static str, text: Text) -> Result<()> {
+    edit::set_field(annotations, Text::new_static(key), Node::string(text)).at(|| "metadata.annotations")
+}
+
 fn linked<'a>(links: &'a [Scalar], scalar: &Scalar) -> Option<&'a Scalar> {
     links.get((scalar.link as usize).checked_sub(1)?)
 }
@@ -322,8 +331,8 @@ pub fn for_each_scalar(node: &mut Node, visit: &mut impl FnMut(&mut Scalar)) {
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.source {
-            Source { file, line: 0, .. } => write!(f, "{} ({file})", self.id),
-            Source { file, line, .. } => write!(f, "{} ({file}, line {line})", self.id),
+            Source { file, line: 0, .. } => write!(f, "{} ({file})", self.id()),
+            Source { file, line, .. } => write!(f, "{} ({file}, line {line})", self.id()),
         }
     }
 }

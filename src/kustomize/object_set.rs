@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 
 use foldhash::fast::RandomState;
+use smallvec::SmallVec;
 
 use super::error::{Result, invalid};
 use super::id::{Id, or};
@@ -27,7 +28,11 @@ pub enum Clue<'a> {
     NameStart(&'a [u8]),
 }
 
+/// Among so few objects, trying each is quicker than keeping an index.
+const FEW: usize = 16;
 const CLUE_FAMILIES: usize = 7;
+/// Those that do not follow from the ids.
+const METADATA_FAMILIES: [usize; 2] = [4, 5];
 const LONGEST_NAME_START: usize = 24;
 
 impl<'a> Clue<'a> {
@@ -84,7 +89,7 @@ fn for_each_clue<'a>(object: &'a Object, family: usize, mut visit: impl FnMut(Cl
 
 /// Slots in order, by the hash of a key. Entries are never removed, so callers check what they find.
 #[derive(Clone, Default)]
-struct Index(HashMap<u64, Vec<Slot>, RandomState>);
+struct Index(HashMap<u64, SmallVec<[Slot; 2]>, RandomState>);
 
 impl Index {
     fn add(&mut self, key: impl Hash, slot: Slot) {
@@ -96,7 +101,7 @@ impl Index {
     }
 
     fn get(&self, key: impl Hash) -> &[Slot] {
-        self.0.get(&self.0.hasher().hash_one(key)).map_or(&[], Vec::as_slice)
+        self.0.get(&self.0.hasher().hash_one(key)).map_or(&[], SmallVec::as_slice)
     }
 }
 
@@ -133,7 +138,7 @@ impl ObjectSet {
     pub fn push(&mut self, object: Object) -> Result<()> {
         self.edited.push(self.objects.len());
         self.objects.push(object);
-        self.index(self.objects.len() - 1);
+        self.index(self.objects.len() - 1, true);
         self.check_unique_at(self.objects.len() - 1)
     }
 
@@ -147,13 +152,14 @@ impl ObjectSet {
 
     pub fn edit(&mut self, slot: Slot, change: impl FnOnce(&mut Object) -> Result<()>) -> Result<()> {
         let object = &mut self.objects[slot];
-        let before = object.id().clone();
+        let before = object.ids().clone();
         object.edit(change)?;
-        if *object.id() != before {
+        let has_new_ids = !object.ids().is_clone_of(&before);
+        if has_new_ids && object.id() != before.current() {
             self.unchecked.push(slot);
         }
         self.edited.push(slot);
-        self.index(slot);
+        self.index(slot, has_new_ids);
         Ok(())
     }
 
@@ -175,14 +181,16 @@ impl ObjectSet {
         slots
     }
 
-    fn index(&mut self, slot: Slot) {
+    fn index(&mut self, slot: Slot, has_new_ids: bool) {
         let object = &self.objects[slot];
         for (family, index) in self.by_clue.iter_mut().enumerate() {
-            if let Some(index) = index.get_mut() {
+            if let Some(index) =
+                index.get_mut().filter(|_| has_new_ids || METADATA_FAMILIES.contains(&family))
+            {
                 for_each_clue(object, family, |clue| index.add(clue, slot));
             }
         }
-        if let Some(index) = self.by_current_id.get_mut() {
+        if let Some(index) = self.by_current_id.get_mut().filter(|_| has_new_ids) {
             index.add(identity(object.id()), slot);
         }
     }
@@ -193,19 +201,29 @@ impl ObjectSet {
     }
 
     fn check_unique_at(&self, slot: Slot) -> Result<()> {
+        let object = &self.objects[slot];
+        let is_twin = |&other: &Slot| {
+            other != slot
+                && self.objects[other].id().is_same_as(object.id())
+                && !self.objects[other].is_deleted()
+        };
+        let twin = match self.objects.len() {
+            _ if object.is_deleted() => None,
+            count @ ..=FEW => (0..count).find(is_twin),
+            _ => self.with_id(object.id()).iter().copied().find(is_twin),
+        };
+        twin.map_or(Ok(()), |twin| {
+            Err(invalid(format!("{object} has the same id as {}", self.objects[twin])))
+        })
+    }
+
+    fn with_id(&self, id: &Id) -> &[Slot] {
         let index = self.by_current_id.get_or_init(|| {
             let mut index = Index::default();
             self.iter().for_each(|(slot, object)| index.add(identity(object.id()), slot));
             index
         });
-        let object = &self.objects[slot];
-        let others = index.get(identity(object.id())).iter().filter(|&&other| other != slot);
-        match others.map(|&other| &self.objects[other]).find(|other| other.id().is_same_as(object.id())) {
-            Some(other) if !object.is_deleted() => {
-                Err(invalid(format!("{object} has the same id as {other}")))
-            }
-            _ => Ok(()),
-        }
+        index.get(identity(id))
     }
 
     fn with_clue(&self, clue: Clue<'_>) -> &[Slot] {
@@ -221,7 +239,6 @@ impl ObjectSet {
 
     /// The wanted objects, in order. List the sharpest clue first.
     pub fn find(&self, clues: &[Clue<'_>], mut is_wanted: impl FnMut(&Object) -> bool) -> Vec<Slot> {
-        const FEW: usize = 16;
         let mut fewest: Option<&[Slot]> = None;
         for &clue in clues {
             if fewest.map_or(self.objects.len(), <[Slot]>::len) <= FEW {

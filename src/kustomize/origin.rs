@@ -41,7 +41,7 @@ pub fn is_wanted(layer: &Layer<'_>, option: &str) -> bool {
 }
 
 /// Any option turns tracking on. What was not asked for is removed at the end.
-fn is_tracked(layer: &Layer<'_>) -> bool {
+pub fn is_tracked(layer: &Layer<'_>) -> bool {
     !layer.top.spec.build_metadata.is_empty()
 }
 

@@ -8,6 +8,8 @@ pub enum Pattern {
     Any,
     /// The whole text, with `.` for any one character.
     Whole(String),
+    /// The same, with `.*` for any text and `|` between choices.
+    Choices(String),
     Part(String),
     Regex(Regex),
 }
@@ -18,6 +20,7 @@ impl Pattern {
         match pattern {
             "" => Ok(Self::Any),
             _ if is_plain(pattern) => Ok(Self::Whole(pattern.into())),
+            _ if let Some(choices) = plain_choices(pattern) => Ok(Self::Choices(choices.into())),
             _ => compile(pattern, "^(?:", ")$").map(Self::Regex),
         }
     }
@@ -33,6 +36,9 @@ impl Pattern {
         match self {
             Self::Any => true,
             Self::Whole(pattern) => strip_plain(pattern, text) == Some(""),
+            Self::Choices(choices) => {
+                !text.contains('\n') && choices.split('|').any(|choice| matches_choice(choice, text))
+            }
             Self::Part(part) => text.contains(part.as_str()),
             Self::Regex(regex) => regex.is_match(text),
         }
@@ -56,6 +62,28 @@ impl Pattern {
 /// Whether nothing but `.` has a special meaning in the pattern.
 pub fn is_plain(pattern: &str) -> bool {
     !pattern.contains(['\\', '+', '*', '?', '(', ')', '|', '[', '{', '^', '$'])
+}
+
+/// The choices of a pattern such as `(web-.*|api)`.
+fn plain_choices(pattern: &str) -> Option<&str> {
+    let choices = pattern.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(pattern);
+    let is_choice = |choice: &str| !choice.contains('\n') && choice.split(".*").all(is_plain);
+    choices.split('|').all(is_choice).then_some(choices)
+}
+
+/// `text` is one line.
+fn matches_choice(choice: &str, text: &str) -> bool {
+    fn tails(text: &str) -> impl Iterator<Item = &str> {
+        text.char_indices().map(|(at, _)| &text[at..]).chain([""])
+    }
+    let mut parts = choice.split(".*").peekable();
+    let mut rest = parts.next().and_then(|first| strip_plain(first, text));
+    while let (Some(part), Some(text)) = (parts.next(), rest) {
+        let is_last = parts.peek().is_none();
+        rest =
+            tails(text).filter_map(|tail| strip_plain(part, tail)).find(|rest| !is_last || rest.is_empty());
+    }
+    rest == Some("")
 }
 
 /// What follows a match of a plain pattern at the start of `text`.
@@ -162,5 +190,24 @@ mod tests {
         ] {
             assert_eq!(Pattern::whole(pattern).unwrap().matches(text), matches, "{pattern} on {text}");
         }
+    }
+
+    #[test]
+    fn a_pattern_that_is_not_compiled_matches_what_the_compiled_one_would() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut draw = |pieces: &[&'static str], most| -> String {
+            (0..random.usize(1..=most)).map(|_| pieces[random.usize(..pieces.len())]).collect()
+        };
+        let mut tried = 0;
+        for _ in 0..400 {
+            let pattern = draw(&["a", "b", "é", ".", ".*", ".*", "|", "(", ")", "*"], 5);
+            let Ok(own @ Pattern::Choices(_)) = Pattern::whole(&pattern) else { continue };
+            let compiled = compile(&pattern, "^(?:", ")$").unwrap();
+            for text in (0..20).map(|_| draw(&["", "a", "a", "b", "é", "\n"], 4)) {
+                assert_eq!(own.matches(&text), compiled.is_match(&text), "{pattern} on {text:?}");
+            }
+            tried += 1;
+        }
+        assert!(tried > 50, "{tried}");
     }
 }

@@ -1,8 +1,8 @@
 //! What kustomize knows of each kind: which lists a patch merges, and whether it has a namespace.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use serde_json::Value;
 
 use super::edit::field_text;
@@ -26,7 +26,7 @@ static BUILTIN: LazyLock<HashMap<Gvk, Builtin>> = LazyLock::new(|| {
     let mut kinds = HashMap::<_, Builtin>::new();
     for [api_version, kind, path, keys] in tables::rows(tables::MERGE_KEYS) {
         let mut node = kinds.entry(Gvk::from_api_version(api_version, kind)).or_default();
-        for name in path.split('/') {
+        for name in path.split(['/']) {
             let index = node.fields.iter().position(|field| field.0 == name).unwrap_or_else(|| {
                 node.fields.push((name, Builtin::default()));
                 node.fields.len() - 1
@@ -91,6 +91,10 @@ impl Schemas {
             self.seen_kinds.insert(object.id().gvk.clone());
         }
         Ok(object)
+    }
+
+    pub fn is_chosen(&self) -> bool {
+        self.is_chosen
     }
 
     pub fn note_merge(&mut self) {

@@ -8,7 +8,7 @@ pub const CLUSTER_SCOPED: &str = include_str!("tables/cluster-scoped.tsv");
 /// Columns that a row lacks are empty.
 pub fn rows<const N: usize>(table: &'static str) -> impl Iterator<Item = [&'static str; N]> {
     table.lines().filter(|line| !line.starts_with('#')).map(|line| {
-        let mut columns = line.split('\t');
+        let mut columns = line.split(['\t']);
         std::array::from_fn(|_| columns.next().unwrap_or_default())
     })
 }

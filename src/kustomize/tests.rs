@@ -232,6 +232,60 @@ fn a_base_that_overlays_share_is_read_once() {
     );
 }
 
+/// Overlays `o0` to `o3` on `base`, which takes its object from `inner`.
+fn four_overlays(more: &[(&str, &str)]) -> MemoryTree {
+    let overlays = Vec::from_iter((0..4).map(|index| {
+        (format!("o{index}/kustomization.yaml"), format!("{{resources: [../base], namePrefix: o{index}-}}"))
+    }));
+    let object = config_map("b");
+    let mut files = vec![
+        (
+            "base/kustomization.yaml",
+            "{resources: [../inner], configMapGenerator: [{name: c, envs: [c.env]}]}",
+        ),
+        ("base/c.env", "key=value"),
+        ("inner/kustomization.yaml", "resources: [b.yaml]"),
+        ("inner/b.yaml", &object),
+    ];
+    files.extend(overlays.iter().map(|(path, text)| (path.as_str(), text.as_str())));
+    app("resources: [../o0, ../o1, ../o2, ../o3]", &[&files, more].concat())
+}
+
+#[test]
+fn a_base_runs_twice_however_many_overlays_share_it() {
+    assert_eq!(calls_for("base/c.env", four_overlays(&[]), &Options::default()), ["read", "read"]);
+}
+
+#[test]
+fn a_copied_base_counts_towards_the_limits() {
+    let tree = four_overlays(&[]);
+    let within = |objects| run(&tree, &limited(Limits { objects, ..Limits::default() }));
+    assert!(within(12).is_ok());
+    assert!(within(11).unwrap_err().to_string().ends_with("limit of 11 kustomizations"));
+
+    let size = |path: &str| tree.read(path).unwrap().len() as u64;
+    let overlay = [
+        "o0/kustomization.yaml",
+        "base/kustomization.yaml",
+        "base/c.env",
+        "inner/kustomization.yaml",
+        "inner/b.yaml",
+    ];
+    let all = size("app/kustomization.yaml") + 4 * overlay.into_iter().map(size).sum::<u64>();
+    let within = |bytes_read| run(&tree, &limited(Limits { bytes_read, ..Limits::default() }));
+    assert!(within(all).is_ok());
+    assert!(within(all - 1).unwrap_err().to_string().ends_with("bytes read"));
+}
+
+#[test]
+fn a_cycle_is_found_through_a_base_that_other_overlays_could_use() {
+    let tree = four_overlays(&[
+        ("o3/kustomization.yaml", "resources: [../inner/overlay]"),
+        ("inner/overlay/kustomization.yaml", "resources: [../../base]"),
+    ]);
+    assert!(failure(&tree, &Options::default()).contains("this is a cycle"));
+}
+
 #[test]
 fn a_cache_hit_still_asks_the_tree_and_the_cache_forgets() {
     let options = Options { cache: Some(Arc::new(ParseCache::new(1000))), ..Options::default() };

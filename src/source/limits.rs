@@ -34,4 +34,4 @@ impl Limits {
 
 /// Linux's `NAME_MAX` and `PATH_MAX`: consumers that unpack to a disk can take no more.
 pub(super) const MAX_NAME_BYTES: usize = 255;
-pub(super) const MAX_PATH_BYTES: usize = 4096;
+pub const MAX_PATH_BYTES: usize = 4096;

@@ -18,7 +18,7 @@ mod unpack;
 pub use artifacts::{ArtifactOptions, Artifacts, Error};
 pub use digest::{Algorithm, Digest, InvalidDigest};
 pub use folder::pack_folder;
-pub use limits::{LimitExceeded, Limits};
+pub use limits::{LimitExceeded, Limits, MAX_PATH_BYTES};
 pub use pack::{PackError, PackOptions, Packed};
 pub use remote_bases::{BuildFetches, RemoteBases};
 pub use server::serve;

@@ -1,7 +1,8 @@
 //! Changes the names, tags and digests of container images.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use regex::Regex;
 
 use crate::kustomize::budget::Budget;
@@ -12,7 +13,7 @@ use crate::kustomize::object::Object;
 use crate::kustomize::object_set::ObjectSet;
 use crate::kustomize::spec::Image;
 use crate::kustomize::{edit, pattern};
-use crate::manifest::yaml::Node;
+use crate::manifest::yaml::{Node, Scalar};
 
 const TAG_AND_DIGEST: &str = "(:[a-zA-Z0-9_.{}-]*)?(@sha256:[a-zA-Z0-9_.{}-]*)?$";
 
@@ -23,6 +24,12 @@ pub fn run(budget: &Budget, entries: &[Image], fields: &[Field], objects: &mut O
     let rules = Rules::new(entries)?;
     objects.edit_all(|object| {
         if object.id().gvk.kind == "CustomResourceDefinition" {
+            return Ok(());
+        }
+        let (gvk, root) = (&object.id().gvk, object.node());
+        if !has_containers(root)
+            && !fields.iter().any(|field| gvk.matches(&field.gvk) && field.has_effect(root, &|_| true))
+        {
             return Ok(());
         }
         // Entries apply in order, each to the result of those before, but most match nothing here.
@@ -65,16 +72,29 @@ fn visit_images(
     fields::visit_all(fields, &gvk, object.node_mut(), Create::Nothing, checked)
 }
 
+fn is_container_list(key: &Scalar, value: &Node) -> bool {
+    matches!((key.text.as_str(), value), ("containers" | "initContainers", Node::Seq(_)))
+}
+
+fn has_containers(node: &Node) -> bool {
+    node.entries().iter().any(|(key, value)| is_container_list(key, value) || has_containers(value))
+        || node.items().iter().any(has_containers)
+}
+
+/// What holds no containers stays shared with the base.
 fn visit_containers(node: &mut Node, visit: &mut dyn FnMut(&mut Node) -> Result<()>) -> Result<()> {
+    if !has_containers(node) {
+        return Ok(());
+    }
     let Node::Map(map) = node else {
         return node.children_mut().try_for_each(|item| visit_containers(item, visit));
     };
     for (key, value) in map.entries_mut() {
         visit_containers(value, visit)?;
-        let (Node::Seq(containers), "containers" | "initContainers") = (value, key.text.as_str()) else {
+        if !is_container_list(key, value) {
             continue;
-        };
-        for container in containers.items_mut() {
+        }
+        for container in value.children_mut() {
             if let Some(image) =
                 edit::map_mut(container).at(|| &key.text)?.and_then(|map| map.get_mut("image"))
             {

@@ -1,6 +1,7 @@
 //! Labels, annotations, name prefixes and suffixes, and replica counts.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
+use smallvec::{SmallVec, smallvec};
 
 use crate::kustomize::budget::Budget;
 use crate::kustomize::edit;
@@ -16,17 +17,21 @@ pub fn add_pairs(budget: &Budget, pairs: &Pairs, fields: &[Field], objects: &mut
     if pairs.is_empty() {
         return Ok(());
     }
-    let pairs: Vec<_> = pairs.iter().map(|(key, text)| (key.as_str(), Scalar::new(text, Tag::Str))).collect();
+    let pairs: Vec<_> =
+        pairs.iter().map(|(key, text)| (Text::from(key), Scalar::new(text, Tag::Str))).collect();
     let size = pairs.iter().map(|(key, value)| key.len() + value.text.len()).sum();
+    let (mut own_fields, mut values) = (Vec::<&Field>::new(), Vec::new());
     objects.edit_all(|object| {
-        let gvk = object.id().gvk.clone();
-        let is_shared = fields.iter().filter(|field| gvk.matches(&field.gvk)).count() > 1;
-        let link =
-            |(key, value): &(_, Scalar)| (*key, if is_shared { object.link(value) } else { value.clone() });
-        let mut values: Vec<_> = pairs.iter().map(link).collect();
+        let gvk = &object.id().gvk;
+        own_fields.clear();
+        own_fields.extend(fields.iter().filter(|field| gvk.matches(&field.gvk)));
+        values.clear();
+        for (key, value) in &pairs {
+            values.push((key, if own_fields.len() > 1 { object.link(value) } else { value.clone() }));
+        }
         let mut replaced = false;
         let mut hidden = std::mem::take(&mut object.hidden_pairs);
-        for field in fields.iter().filter(|field| gvk.matches(&field.gvk)) {
+        for field in &own_fields {
             field.visit(object.node_mut(), Create::Map, &mut |node| {
                 replaced |= set_pairs(holder(node, &field.path, &mut hidden), &mut values)?;
                 budget.add(size)
@@ -62,11 +67,11 @@ fn holder<'a>(node: &'a mut Node, path: &Text, hidden: &'a mut Vec<(Text, Node)>
 
 /// `pairs` is sorted by key. Tells whether the map had any of them. A value that replaces another
 /// takes its style, also in the maps that the value is added to before and after.
-fn set_pairs(map: &mut Node, pairs: &mut [(&str, Scalar)]) -> Result<bool> {
+fn set_pairs(map: &mut Node, pairs: &mut [(&Text, Scalar)]) -> Result<bool> {
     let Some(map) = edit::map_mut(map)? else { return Ok(false) };
-    let mut is_set = vec![false; pairs.len()];
+    let mut is_set: SmallVec<[bool; 16]> = smallvec![false; pairs.len()];
     for (key, old) in map.entries_mut() {
-        if let Ok(index) = pairs.binary_search_by_key(&key.text.as_str(), |pair| pair.0) {
+        if let Ok(index) = pairs.binary_search_by_key(&key.text.as_str(), |pair| pair.0.as_str()) {
             *old = edit::in_place_of(old, Node::Scalar(pairs[index].1.clone()));
             if let Node::Scalar(new) = old {
                 pairs[index].1.style = new.style;
@@ -74,11 +79,13 @@ fn set_pairs(map: &mut Node, pairs: &mut [(&str, Scalar)]) -> Result<bool> {
             is_set[index] = true;
         }
     }
+    let entries = map.entries_mut();
+    entries.reserve_exact(is_set.iter().filter(|is_set| !**is_set).count());
     for ((key, value), _) in pairs.iter_mut().zip(&is_set).filter(|(_, is_set)| !**is_set) {
         if edit::needs_quotes(value) {
             value.style = Style::DoubleQuoted;
         }
-        map.entries_mut().push((Scalar::new(*key, Tag::Unset), Node::Scalar(value.clone())));
+        entries.push((Scalar::new(Text::clone(key), Tag::Unset), Node::Scalar(value.clone())));
     }
     Ok(is_set.contains(&true))
 }
@@ -95,15 +102,15 @@ pub fn add_affix(budget: &Budget, affix: Affix<'_>, fields: &[Field], objects: &
         Affix::Suffix(text) => (SUFFIXES, text, "", text),
     };
     objects.edit_all(|object| {
-        let (original, current) = (object.original_id().gvk.clone(), object.id().gvk.clone());
-        for field in fields.iter().filter(|field| original.matches(&field.gvk) && !has_fixed_name(&original))
-        {
+        let ids = object.ids().clone();
+        let (original, current) = (&ids.original().gvk, &ids.current().gvk);
+        for field in fields.iter().filter(|field| original.matches(&field.gvk) && !has_fixed_name(original)) {
             if field.path == "metadata/name" && !text.is_empty() {
                 object.read_ids()?;
-                object.append_annotation(annotation, text)?;
+                object.append_annotations(&[(annotation, text)])?;
                 object.remember_id()?;
             }
-            fields::visit_all([field], &current, object.node_mut(), Create::Scalar, &mut |node| {
+            fields::visit_all([field], current, object.node_mut(), Create::Scalar, &mut |node| {
                 budget.add(text.len())?;
                 edit::set_scalar(node, Node::untagged([before, node.text(), after].concat()))
             })?;

@@ -1,5 +1,6 @@
 //! The edits that a kustomization makes to what it has gathered.
 
+mod candidates;
 pub mod images;
 mod json_patch;
 mod merge;
@@ -12,16 +13,16 @@ pub mod replacement;
 pub mod value_add;
 pub mod vars;
 
+use std::sync::Arc;
+
 use metadata::Affix;
 use namespace::Move;
 
 use super::config::{Config, Section};
 use super::error::{Locate, Result};
-use super::fields::{self, Field};
 use super::layer::Layer;
 use super::object_set::ObjectSet;
 use super::origin::Origin;
-use super::spec::Labels;
 
 struct Steps<'a> {
     layer: &'a Layer<'a>,
@@ -62,7 +63,7 @@ impl Steps<'_> {
 }
 
 /// The fields of the kustomization file, in kustomize's order.
-pub fn run_builtin(layer: &Layer<'_>, config: &Config, objects: &mut ObjectSet) -> Result<()> {
+pub fn run_builtin(layer: &Layer<'_>, config: &Arc<Config>, objects: &mut ObjectSet) -> Result<()> {
     let spec = &layer.file.spec;
     let mut steps = Steps { layer, objects };
     let strategic = &spec.patches_strategic_merge;
@@ -91,8 +92,8 @@ pub fn run_builtin(layer: &Layer<'_>, config: &Config, objects: &mut ObjectSet) 
     })
 }
 
-fn run_metadata_steps(steps: &mut Steps<'_>, config: &Config) -> Result<()> {
-    let (spec, budget) = (&steps.layer.file.spec, steps.layer.budget());
+fn run_metadata_steps(steps: &mut Steps<'_>, config: &Arc<Config>) -> Result<()> {
+    let (spec, budget, merges) = (&steps.layer.file.spec, steps.layer.budget(), &steps.layer.session.merges);
     steps.once(("namespace", "NamespaceTransformer"), !spec.namespace.is_empty(), |objects| {
         Move::new(&spec.namespace, config.fields(Section::Namespace)).run(objects)
     })?;
@@ -113,7 +114,7 @@ fn run_metadata_steps(steps: &mut Steps<'_>, config: &Config) -> Result<()> {
         )
     })?;
     steps.each(("labels", "LabelTransformer"), &spec.labels, |entry, objects| {
-        metadata::add_pairs(budget, &entry.pairs, &label_fields(entry, config)?, objects)
+        metadata::add_pairs(budget, &entry.pairs, &merges.label_fields(config, entry)?, objects)
     })?;
     let has_labels = !spec.labels.is_empty() || !spec.common_labels.is_empty();
     steps.once(("commonLabels", "LabelTransformer"), has_labels, |objects| {
@@ -131,18 +132,4 @@ fn run_metadata_steps(steps: &mut Steps<'_>, config: &Config) -> Result<()> {
             )
         },
     )
-}
-
-fn label_fields(entry: &Labels, config: &Config) -> Result<Vec<Field>> {
-    let mut list = Field::list(&entry.fields);
-    fields::merge(&mut list, config.fields(Section::Labels))?;
-    if entry.include_selectors {
-        fields::merge(&mut list, config.fields(Section::CommonLabels))?;
-        return Ok(list);
-    }
-    if entry.include_templates {
-        fields::merge(&mut list, config.fields(Section::TemplateLabels))?;
-    }
-    fields::merge(&mut list, &[Field::everywhere("metadata/labels")])?;
-    Ok(list)
 }

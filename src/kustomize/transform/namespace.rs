@@ -60,9 +60,12 @@ impl<'a> Move<'a> {
         let (gvk, cluster_scoped) = (object.id().gvk.clone(), object.id().cluster_scoped);
         let (root, set) = (object.node_mut(), &mut |node: &mut Node| self.set(node));
         if !cluster_scoped {
-            Field::everywhere("metadata/namespace").visit(root, Create::Scalar, set)?;
+            static NAMESPACE: Field = Field::everywhere("metadata/namespace");
+            NAMESPACE.visit(root, Create::Scalar, set)?;
         }
-        if let (true, Some(subjects)) = (is_binding(&gvk.kind), root.get_mut("subjects")) {
+        if is_binding(&gvk.kind)
+            && let Some(subjects) = root.get_mut("subjects")
+        {
             self.move_subjects(subjects).at(|| "subjects")?;
         }
         let applies = |field: &&Field| match field.path.as_str() {

@@ -17,19 +17,27 @@ pub fn run(layer: &Layer<'_>, entry: &spec::Patch, objects: &mut ObjectSet) -> R
     with_text(layer, entry.patch.trim(), &entry.path, |text| {
         let selector = entry.target.as_ref().map(Selector::new).transpose()?;
         let json = || layer.session.parse_json_or_yaml(text, b'[').and_then(JsonPatch::new);
+        let run_json = |patch: JsonPatch, objects: &mut ObjectSet| {
+            let selector = selector.as_ref().ok_or_else(|| invalid("a JSON patch needs a `target`"))?;
+            apply_json(layer, &patch, selector, true, objects)
+        };
+        // A list with anything in it is never a strategic patch.
+        if looks_like_list(text)
+            && let Some(patch) = json().ok().filter(|patch| !patch.is_empty())
+        {
+            return run_json(patch, objects);
+        }
         match layer.objects_in_text(text) {
-            Ok(patches) => apply_strategic(layer, patches, entry, selector, objects),
+            Ok(patches) => apply_strategic(layer, patches, entry, selector.as_ref(), objects),
             Err(not_strategic) => {
                 let patch = json()
                     .map_err(|not_json| if looks_like_list(text) { not_json } else { not_strategic })?;
-                let selector = selector.ok_or_else(|| invalid("a JSON patch needs a `target`"))?;
-                apply_json(layer, &patch, &selector, true, objects)
+                run_json(patch, objects)
             }
         }
     })
 }
 
-/// Decides which of two errors to report.
 fn looks_like_list(text: &[u8]) -> bool {
     let mut lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
     matches!(
@@ -100,8 +108,9 @@ fn apply_json(
             if remembers_id {
                 object.remember_id()?;
             }
-            let mut internal = object.string_map("annotations");
-            internal.retain(|key, _| key.starts_with(INTERNAL) || LEGACY_INTERNAL.contains(&key.as_str()));
+            let internal = object.string_map_of_keys("annotations", |key| {
+                key.starts_with(INTERNAL) || LEGACY_INTERNAL.contains(&key)
+            });
             object.hidden_pairs.clear();
             patch.apply(object.node_mut(), layer.budget())?;
             object.update_annotations(|annotations| annotations.extend(internal))
@@ -113,7 +122,7 @@ fn apply_strategic(
     layer: &Layer<'_>,
     patches: Vec<Object>,
     entry: &spec::Patch,
-    target: Option<Selector>,
+    target: Option<&Selector>,
     objects: &mut ObjectSet,
 ) -> Result<()> {
     if target.is_some() && patches.len() > 1 {
@@ -129,7 +138,7 @@ fn apply_strategic(
                 patch.update_annotations(|annotations| _ = annotations.insert((*key).into(), ENABLED.into()))
             })?;
         }
-        match &target {
+        match target {
             Some(selector) => merge_into_each(layer, patch, &selector.patch_targets(objects), objects)?,
             None => objects.edit(own_target(&patch, objects)?, |object| merge_into(layer, &patch, object))?,
         }

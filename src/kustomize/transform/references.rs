@@ -1,25 +1,31 @@
 //! Makes fields that name another object follow its renames.
 
-use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
+use std::cell::{OnceCell, RefCell};
 
 use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
+use smallvec::SmallVec;
 
+use super::candidates::{Candidates, FEW, Parties, Party};
 use crate::kustomize::config::References;
 use crate::kustomize::edit;
 use crate::kustomize::error::{Locate, Result, invalid};
-use crate::kustomize::fields::{Create, Field};
+use crate::kustomize::fields::Field;
 use crate::kustomize::id::{Gvk, Id, NO_NAMESPACE};
-use crate::kustomize::object::{Object, PREFIXES, SUFFIXES};
+use crate::kustomize::object::Object;
 use crate::kustomize::object_set::ObjectSet;
 use crate::manifest::yaml::{Node, Text};
 
+/// Indexes of parties, in order.
+type Members = SmallVec<[usize; 2]>;
+type Reach = SmallVec<[Text; 2]>;
+
 pub fn fix(references: &[References], objects: &mut ObjectSet) -> Result<()> {
-    let parties: Vec<_> = objects.iter().map(|(_, object)| Party::new(object)).collect();
-    let slots: Vec<_> = objects.iter().map(|(slot, _)| slot).collect();
-    let mut directory = Directory::new(&parties, references.iter().any(|entry| entry.target.kind.is_empty()));
-    let mut fields_by_kind = HashMap::new();
+    let (slots, parties): (Vec<_>, Vec<_>) =
+        objects.iter().map(|(slot, object)| (slot, Party::new(object))).unzip();
+    let directory = Directory::new(&parties, references.iter().any(|entry| entry.target.kind.is_empty()));
+    let mut fields_by_kind = HashMap::default();
     for (referrer, slot) in parties.iter().zip(slots) {
         let kind = &referrer.original().gvk;
         let fields: &Vec<(&Gvk, &Field)> = fields_by_kind.entry(kind).or_insert_with(|| {
@@ -35,54 +41,24 @@ pub fn fix(references: &[References], objects: &mut ObjectSet) -> Result<()> {
             let (reach, role) = (reach(object)?, role_kind(object.node()));
             fields.iter().try_for_each(|&(target, field)| {
                 let role = role.as_ref().filter(|_| field.path.ends_with("roleRef/name"));
-                let mut fixer = Fixer { directory: &mut directory, referrer, reach: &reach, target, role };
-                field.visit(object.node_mut(), Create::Nothing, &mut |node| fixer.field(node))
+                let fixer = Fixer { directory: &directory, referrer, reach: &reach, target, role };
+                field.visit_if_any(object.node_mut(), &|node| fixer.may_change(node), &mut |node| {
+                    fixer.field(node)
+                })
             })
         })?;
     }
     Ok(())
 }
 
-/// What is needed of an object to refer to it, or to choose for it.
-struct Party {
-    id: Id,
-    previous: Vec<Id>,
-    /// Name prefixes and name suffixes, each joined by commas, oldest first.
-    affixes: [Text; 2],
-}
-
-impl Party {
-    fn new(object: &Object) -> Self {
-        let affixes = [PREFIXES, SUFFIXES].map(|key| object.annotation(key).unwrap_or_default().into());
-        Self { id: object.id().clone(), previous: object.previous_ids().to_vec(), affixes }
-    }
-
-    fn original(&self) -> &Id {
-        self.previous.first().unwrap_or(&self.id)
-    }
-
-    /// Whether both got the same affixes last. With `lenient`, having none matches any.
-    fn is_renamed_like(&self, other: &Self, lenient: bool) -> bool {
-        self.affixes.iter().zip(&other.affixes).all(|(a, b)| match (a.is_empty(), b.is_empty()) {
-            (false, false) => tails(a).any(|tail| tail == b) || tails(b).any(|tail| tail == a),
-            (a_is_empty, b_is_empty) => lenient || a_is_empty == b_is_empty,
-        })
-    }
-}
-
-/// `a,b,c`, `b,c` and `c`.
-fn tails(list: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(list), |list| Some(list.split_once(',')?.1))
-}
-
 /// The namespaces that a referrer can see into: its own, then those of a RoleBinding's service
 /// accounts. A cluster-scoped referrer has none listed and sees all.
-fn reach(referrer: &Object) -> Result<Vec<Text>> {
+fn reach(referrer: &Object) -> Result<Reach> {
     if referrer.id().cluster_scoped {
-        return Ok(Vec::new());
+        return Ok(Reach::new());
     }
     let subjects = referrer.node().get("subjects").filter(|_| referrer.id().gvk.kind == "RoleBinding");
-    let mut others = IndexSet::new();
+    let mut others = IndexSet::<_, RandomState>::default();
     for subject in subjects.into_iter().flat_map(Node::items) {
         others.extend(account_namespace(subject).at(|| "subjects")?);
     }
@@ -125,52 +101,92 @@ struct Query<'a> {
     name: Text,
     target: &'a Gvk,
     role: Option<Gvk>,
-    reach: Vec<Text>,
+    reach: Reach,
     place: Place,
+}
+
+/// The objects that once had one name, and one kind.
+#[derive(Default)]
+struct Namesakes<'a> {
+    all: Members,
+    /// Whether any has another name now.
+    is_renamed: bool,
+    by_current_namespace: OnceCell<HashMap<&'a str, Members>>,
+    by_original_namespace: OnceCell<HashMap<&'a str, Members>>,
+}
+
+impl<'a> Namesakes<'a> {
+    fn at(&self, place: &Place, parties: &'a [Party]) -> &[usize] {
+        let (index, id, namespace): (_, fn(&Party) -> &Id, _) = match place {
+            Place::Anywhere => return &self.all,
+            Place::Current(namespace) => (&self.by_current_namespace, Party::id, namespace),
+            Place::Original(namespace) => (&self.by_original_namespace, Party::original, namespace),
+        };
+        let index = index.get_or_init(|| {
+            let mut index = HashMap::<_, Members>::default();
+            for &member in &self.all {
+                index.entry(id(&parties[member]).effective_namespace()).or_default().push(member);
+            }
+            index
+        });
+        index.get(namespace.as_str()).map_or(&[], Members::as_slice)
+    }
 }
 
 struct Directory<'a> {
     parties: &'a [Party],
+    namesakes: Vec<Namesakes<'a>>,
     /// By a previous name and a previous kind. The empty kind stands for all.
-    by_previous_name: HashMap<(Text, Text, Place), Vec<usize>, RandomState>,
+    by_previous_name: HashMap<(&'a str, &'a str), usize>,
     /// For each original namespace, the effective and the written namespaces that its objects have now.
-    moves: HashMap<&'a str, [HashSet<&'a str>; 2]>,
+    moves: OnceCell<HashMap<&'a str, [HashSet<&'a str>; 2]>>,
     /// Overlays that share a base ask the same questions.
-    answers: HashMap<Query<'a>, Candidates<'a>, RandomState>,
+    answers: RefCell<HashMap<Query<'a>, Candidates<'a>>>,
 }
 
 impl<'a> Directory<'a> {
     fn new(parties: &'a [Party], has_target_of_any_kind: bool) -> Self {
-        let mut by_previous_name = HashMap::<_, Vec<_>, _>::default();
-        let any_kind = has_target_of_any_kind.then(Text::default);
-        let mut moves = HashMap::<_, [HashSet<_>; 2]>::new();
-        for (index, party) in parties.iter().enumerate() {
-            let (original, current) =
-                (party.original().effective_namespace(), party.id.effective_namespace());
-            let [effective, written] = moves.entry(original).or_default();
-            effective.insert(current);
-            written.insert(party.id.namespace.as_str());
-            let names: IndexSet<_, RandomState> = party.previous.iter().map(|id| &id.name).collect();
-            let kinds: IndexSet<_, RandomState> =
-                party.previous.iter().map(|id| &id.gvk.kind).chain(&any_kind).collect();
-            for (&name, &kind) in names.iter().flat_map(|name| kinds.iter().map(move |kind| (name, kind))) {
-                for place in
-                    [Place::Anywhere, Place::Current(current.into()), Place::Original(original.into())]
-                {
-                    by_previous_name.entry((name.clone(), kind.clone(), place)).or_default().push(index);
-                }
+        let (namesakes, by_previous_name, moves, answers) = Default::default();
+        let mut directory = Self { parties, namesakes, by_previous_name, moves, answers };
+        for (member, party) in parties.iter().enumerate() {
+            let previous = party.ids.previous().iter();
+            let kinds = previous.clone().map(|id| id.gvk.kind.as_str());
+            let kinds = distinct(kinds.chain(has_target_of_any_kind.then_some("")));
+            for name in distinct(previous.map(|id| id.name.as_str())) {
+                kinds.iter().for_each(|kind| directory.add(name, kind, member));
             }
         }
-        Self { parties, by_previous_name, moves, answers: HashMap::default() }
+        directory
     }
 
-    fn named(&self, name: &Text, target: &Gvk, place: Place) -> &[usize] {
-        self.by_previous_name.get(&(name.clone(), target.kind.clone(), place)).map_or(&[], Vec::as_slice)
+    fn add(&mut self, name: &'a str, kind: &'a str, member: usize) {
+        let index = *self.by_previous_name.entry((name, kind)).or_insert_with(|| {
+            self.namesakes.push(Namesakes::default());
+            self.namesakes.len() - 1
+        });
+        self.namesakes[index].all.push(member);
+        self.namesakes[index].is_renamed |= self.parties[member].id().name != name;
+    }
+
+    fn named(&self, name: &str, target: &Gvk) -> Option<&Namesakes<'a>> {
+        self.by_previous_name.get(&(name, target.kind.as_str())).map(|&index| &self.namesakes[index])
+    }
+
+    fn moves(&self) -> &HashMap<&'a str, [HashSet<&'a str>; 2]> {
+        self.moves.get_or_init(|| {
+            let mut moves = HashMap::<_, [HashSet<_>; 2]>::default();
+            for party in self.parties {
+                let [effective, written] = moves.entry(party.original().effective_namespace()).or_default();
+                effective.insert(party.id().effective_namespace());
+                written.insert(party.id().namespace.as_str());
+            }
+            moves
+        })
     }
 
     /// A namespace in a reference is an original one if any object within reach started there.
     fn place_of(&self, namespace: &str, reach: &[Text]) -> Place {
-        let is_original = self.moves.get(namespace).is_some_and(|[effective, written]| match reach {
+        let is_original = self.moves().get(namespace).is_some_and(|[effective, written]| match reach {
             [] => true,
             [own, others @ ..] => {
                 effective.contains(own.as_str())
@@ -180,93 +196,61 @@ impl<'a> Directory<'a> {
         if is_original { Place::Original(namespace.into()) } else { Place::Current(namespace.into()) }
     }
 
-    fn search(&self, query: &Query<'_>) -> Vec<&'a Party> {
-        let mut found = self.named(&query.name, query.target, query.place.clone());
-        let mut within_reach = Vec::new();
-        if !query.reach.is_empty() && found.len() > query.reach.len() {
-            let namespaces = query.reach.iter().cloned().chain([NO_NAMESPACE.into(), "default".into()]);
-            within_reach.extend(
-                namespaces
-                    .flat_map(|namespace| self.named(&query.name, query.target, Place::Current(namespace))),
-            );
-            within_reach.sort_unstable();
-            within_reach.dedup();
-            found = &within_reach;
+    /// Those that `referrer` may mean.
+    fn closest(&self, namesakes: &Namesakes<'a>, query: Query<'a>, referrer: &Party) -> Parties<'a> {
+        let groups = self.groups(namesakes, &query);
+        let search = |query: &Query<'_>| {
+            let mut members: SmallVec<[usize; FEW]> = groups.iter().copied().flatten().copied().collect();
+            members.sort_unstable();
+            members.dedup();
+            let all =
+                members.iter().map(|&member| &self.parties[member]).filter(|party| query.accepts(party));
+            Candidates::new(all.collect())
+        };
+        if groups.iter().map(|group| group.len()).sum::<usize>() <= FEW {
+            return search(&query).closest_to(referrer);
         }
-        found.iter().map(|&index| &self.parties[index]).filter(|party| query.accepts(party)).collect()
+        self.answers.borrow_mut().entry(query).or_insert_with_key(search).closest_to(referrer)
     }
+
+    /// Together they hold every member that the query accepts.
+    fn groups<'n>(&self, namesakes: &'n Namesakes<'a>, query: &Query<'_>) -> SmallVec<[&'n [usize]; 4]> {
+        let in_place = namesakes.at(&query.place, self.parties);
+        if query.reach.is_empty() || in_place.len() <= query.reach.len() {
+            return SmallVec::from_slice(&[in_place]);
+        }
+        let namespaces = query.reach.iter().cloned().chain([NO_NAMESPACE, "default"].map(Text::new_static));
+        namespaces.map(|namespace| namesakes.at(&Place::Current(namespace), self.parties)).collect()
+    }
+}
+
+fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> SmallVec<[&'a str; 4]> {
+    let mut texts = SmallVec::from_iter(texts);
+    texts.sort_unstable();
+    texts.dedup();
+    texts
 }
 
 impl Query<'_> {
     fn accepts(&self, party: &Party) -> bool {
-        let was = |gvk: &Gvk| party.previous.iter().any(|id| id.gvk.matches(gvk));
+        let was = |gvk: &Gvk| party.ids.previous().iter().any(|id| id.gvk.matches(gvk));
         let is_in_place = match &self.place {
             Place::Anywhere => true,
-            Place::Current(namespace) => party.id.effective_namespace() == namespace,
+            Place::Current(namespace) => party.id().effective_namespace() == namespace,
             Place::Original(namespace) => party.original().effective_namespace() == namespace,
         };
         let is_within_reach = self.reach.split_first().is_none_or(|(own, others)| {
-            party.id.cluster_scoped
-                || party.id.effective_namespace() == own
-                || (party.id.gvk.kind == "ServiceAccount" && others.contains(&party.id.namespace))
+            party.id().cluster_scoped
+                || party.id().effective_namespace() == own
+                || (party.id().gvk.kind == "ServiceAccount" && others.contains(&party.id().namespace))
         });
         is_in_place && is_within_reach && was(self.target) && self.role.as_ref().is_none_or(was)
     }
 }
 
-/// The objects that a reference may mean. Affixes decide between several.
-struct Candidates<'a> {
-    all: Vec<&'a Party>,
-    by_affix: OnceCell<[AffixIndex<'a>; 2]>,
-}
-
-#[derive(Default)]
-struct AffixIndex<'a> {
-    by_list: HashMap<&'a str, Vec<&'a Party>>,
-    by_tail: HashMap<&'a str, Vec<&'a Party>>,
-}
-
-impl<'a> AffixIndex<'a> {
-    fn new(parties: &[&'a Party], side: usize) -> Self {
-        let mut index = Self::default();
-        for &party in parties {
-            index.by_list.entry(&party.affixes[side]).or_default().push(party);
-            tails(&party.affixes[side]).for_each(|tail| index.by_tail.entry(tail).or_default().push(party));
-        }
-        index
-    }
-
-    /// The groups whose lists end like `list`, or are empty.
-    fn like(&self, list: &str) -> Vec<&[&'a Party]> {
-        let shorter = tails(list).skip(1).chain([""]).filter_map(|tail| self.by_list.get(tail));
-        shorter.chain(self.by_tail.get(list).filter(|_| !list.is_empty())).map(Vec::as_slice).collect()
-    }
-}
-
-impl<'a> Candidates<'a> {
-    fn closest_to(&self, referrer: &Party) -> Vec<&'a Party> {
-        if self.all.len() <= 1 {
-            return self.all.clone();
-        }
-        let indexes = self.by_affix.get_or_init(|| [0, 1].map(|side| AffixIndex::new(&self.all, side)));
-        // A referrer with no affixes matches all leniently, so only the strict test is left.
-        let is_bare = referrer.affixes.iter().all(|list| list.is_empty());
-        let sides = indexes.iter().zip(&referrer.affixes).filter(|(_, list)| is_bare || !list.is_empty());
-        let groups = sides
-            .map(|(index, list)| index.like(list))
-            .min_by_key(|groups| groups.iter().map(|group| group.len()).sum::<usize>());
-        let mut closest = groups.unwrap_or_default().concat();
-        closest.retain(|party| party.is_renamed_like(referrer, !is_bare));
-        if closest.len() > 1 {
-            closest.retain(|party| party.is_renamed_like(referrer, false));
-        }
-        closest
-    }
-}
-
 /// Fixes the references of one object to one kind.
 struct Fixer<'a, 'b> {
-    directory: &'b mut Directory<'a>,
+    directory: &'b Directory<'a>,
     referrer: &'b Party,
     reach: &'b [Text],
     target: &'a Gvk,
@@ -274,14 +258,24 @@ struct Fixer<'a, 'b> {
 }
 
 impl<'a> Fixer<'a, '_> {
-    fn field(&mut self, node: &mut Node) -> Result<()> {
+    /// A name stays unless an object that had it has another now.
+    fn may_change(&self, node: &Node) -> bool {
+        match node {
+            Node::Scalar(name) => {
+                self.directory.named(&name.text, self.target).is_some_and(|all| all.is_renamed)
+            }
+            _ => true,
+        }
+    }
+
+    fn field(&self, node: &mut Node) -> Result<()> {
         match node {
             Node::Seq(seq) => seq.items_mut().iter_mut().try_for_each(|item| self.reference(item)),
             _ => self.reference(node),
         }
     }
 
-    fn reference(&mut self, node: &mut Node) -> Result<()> {
+    fn reference(&self, node: &mut Node) -> Result<()> {
         match node {
             _ if node.is_null() => Ok(()),
             Node::Seq(_) => Err(edit::expected("a name", node)),
@@ -293,7 +287,7 @@ impl<'a> Fixer<'a, '_> {
         }
     }
 
-    fn name_and_namespace(&mut self, node: &mut Node) -> Result<()> {
+    fn name_and_namespace(&self, node: &mut Node) -> Result<()> {
         let name = node.get("name").ok_or_else(|| invalid("the reference has no `name`"))?.text();
         let place = node
             .get("namespace")
@@ -308,27 +302,18 @@ impl<'a> Fixer<'a, '_> {
         Ok(())
     }
 
-    fn resolve(&mut self, name: &str, place: Place, namespace_matters: bool) -> Result<Option<&'a Id>> {
-        let name = Text::from(name);
-        if self.directory.named(&name, self.target, Place::Anywhere).is_empty() {
-            return Ok(None);
-        }
-        let query =
-            Query { name, target: self.target, role: self.role.cloned(), reach: self.reach.to_vec(), place };
-        let closest = match self.directory.answers.get(&query) {
-            Some(candidates) => candidates.closest_to(self.referrer),
-            None => {
-                let candidates = Candidates { all: self.directory.search(&query), by_affix: OnceCell::new() };
-                self.directory.answers.entry(query).or_insert(candidates).closest_to(self.referrer)
-            }
-        };
+    fn resolve(&self, name: &str, place: Place, namespace_matters: bool) -> Result<Option<&'a Id>> {
+        let Some(namesakes) = self.directory.named(name, self.target) else { return Ok(None) };
+        let (role, reach) = (self.role.cloned(), self.reach.into());
+        let query = Query { name: name.into(), target: self.target, role, reach, place };
+        let closest = self.directory.closest(namesakes, query, self.referrer);
         let Some((first, rest)) = closest.split_first() else { return Ok(None) };
         let differs = |other: &Id| {
-            other.name != first.id.name || (namespace_matters && other.namespace != first.id.namespace)
+            other.name != first.id().name || (namespace_matters && other.namespace != first.id().namespace)
         };
-        match rest.iter().find(|other| differs(&other.id)) {
-            Some(other) => Err(invalid(format!("the reference could mean {} or {}", first.id, other.id))),
-            None => Ok(Some(&first.id)),
+        match rest.iter().find(|other| differs(other.id())) {
+            Some(other) => Err(invalid(format!("the reference could mean {} or {}", first.id(), other.id()))),
+            None => Ok(Some(first.id())),
         }
     }
 }

@@ -2,10 +2,13 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::ops::Range;
+
+use foldhash::HashMap;
 
 use super::resolve::{self, Resolved};
 use super::style::{self, is_break, is_printable};
-use super::{Dialect, Error, Map, Node, Scalar, Seq, Style, json, key_order};
+use super::{Dialect, Error, Map, Node, Scalar, Seq, Style, Tag, json, key_order};
 
 const FOLD_AFTER_COLUMN: usize = 80;
 const LONGEST_SIMPLE_KEY: usize = 128;
@@ -13,20 +16,30 @@ const LONGEST_SIMPLE_KEY: usize = 128;
 impl Node {
     /// Appends one document, with a final newline and no `---`.
     pub fn write_yaml(&self, out: &mut String) -> Result<(), Error> {
-        let mut emitter = Emitter { line_start: out.len(), out };
-        emitter.node(self, Place::Root, 0, false)?;
-        emitter.new_line(0);
-        Ok(())
+        Emitter::new(out).document(self).map(drop)
+    }
+}
+
+/// Prints documents that may share maps and lists. It borrows them, so that an address means one tree.
+pub struct Printer<'a>(Emitter<'a>);
+
+impl<'a> Printer<'a> {
+    pub fn new(out: &'a mut String) -> Self {
+        Self(Emitter::new(out))
+    }
+
+    /// Appends what [`Node::write_yaml`] would, and tells where.
+    pub fn document(&mut self, root: &'a Node) -> Result<Range<usize>, Error> {
+        self.0.document(root)
     }
 }
 
 /// Appends `text` in `style` without folding. `indent` is that of a literal's lines.
 pub(super) fn write_unfolded(out: &mut String, text: &str, style: Style, indent: usize) {
-    let mut emitter = Emitter { line_start: 0, out };
-    emitter.styled(text, style, (style == Style::Literal).then_some(indent));
+    Emitter::new(out).styled(text, style, (style == Style::Literal).then_some(indent));
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place {
     Root,
     /// After `key:`, where a collection starts on the next line.
@@ -35,12 +48,41 @@ enum Place {
     AfterIndicator,
 }
 
+/// All that the text of a shared map or list depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct Shared {
+    address: usize,
+    place: Place,
+    indent: usize,
+    in_flow: bool,
+}
+
+struct Printed {
+    text: Range<usize>,
+    /// Where its last line starts, unless it stays on the line it began on.
+    last_line: Option<usize>,
+}
+
 struct Emitter<'a> {
     out: &'a mut String,
     line_start: usize,
+    /// Overlays share most of their base, which is printed once and then copied.
+    printed: HashMap<Shared, Printed>,
 }
 
-impl Emitter<'_> {
+impl<'a> Emitter<'a> {
+    fn new(out: &'a mut String) -> Self {
+        Self { out, line_start: 0, printed: HashMap::default() }
+    }
+
+    fn document(&mut self, root: &Node) -> Result<Range<usize>, Error> {
+        let start = self.out.len();
+        self.line_start = start;
+        self.node(root, Place::Root, 0, false)?;
+        self.new_line(0);
+        Ok(start..self.out.len())
+    }
+
     /// `indent` is that of the parent's keys or dashes.
     fn node(&mut self, node: &Node, place: Place, indent: usize, in_flow: bool) -> Result<(), Error> {
         let is_block = !node.entries().is_empty() || !node.items().is_empty();
@@ -52,13 +94,36 @@ impl Emitter<'_> {
             Node::Map(_) if !is_block => self.out.push_str("{}"),
             Node::Seq(_) if !is_block => self.out.push_str("[]"),
             Node::Map(map) => {
-                let indent = if place == Place::Root { 0 } else { indent + 2 };
-                self.map(map, place, indent, in_flow || map.flow)?;
+                let (indent, in_flow) =
+                    (if place == Place::Root { 0 } else { indent + 2 }, in_flow || map.flow);
+                let shared = node.shared_address().map(|address| Shared { address, place, indent, in_flow });
+                self.once(shared, |emitter| emitter.map(map, place, indent, in_flow))?;
             }
             Node::Seq(seq) => {
                 let indent = if place == Place::AfterIndicator { indent + 2 } else { indent };
-                self.seq(seq, place, indent, in_flow || seq.flow)?;
+                let in_flow = in_flow || seq.flow;
+                let shared = node.shared_address().map(|address| Shared { address, place, indent, in_flow });
+                self.once(shared, |emitter| emitter.seq(seq, place, indent, in_flow))?;
             }
+        }
+        Ok(())
+    }
+
+    fn once(
+        &mut self,
+        shared: Option<Shared>,
+        print: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let start = self.out.len();
+        if let Some(Printed { text, last_line }) = shared.as_ref().and_then(|key| self.printed.get(key)) {
+            self.out.extend_from_within(text.clone());
+            self.line_start = last_line.map_or(self.line_start, |offset| start + offset);
+            return Ok(());
+        }
+        print(self)?;
+        if let Some(key) = shared {
+            let last_line = self.line_start.checked_sub(start);
+            self.printed.insert(key, Printed { text: start..self.out.len(), last_line });
         }
         Ok(())
     }
@@ -76,19 +141,22 @@ impl Emitter<'_> {
     }
 
     fn map(&mut self, map: &Map, place: Place, indent: usize, in_flow: bool) -> Result<(), Error> {
-        for (index, (key, value)) in sorted_entries(map, in_flow, place == Place::Root)?.iter().enumerate() {
+        let entries = sorted_entries(map, in_flow, place == Place::Root)?;
+        for (index, (key, (is_word, value))) in entries.iter().enumerate() {
             if index > 0 || place == Place::AfterKey {
                 self.new_line(indent);
             }
-            let place = self.key(key, indent);
+            let place = self.key(key, *is_word, indent);
             self.node(value, place, indent, in_flow).map_err(|error| error.below_key(key))?;
         }
         Ok(())
     }
 
-    fn key(&mut self, key: &str, indent: usize) -> Place {
-        let is_simple = key.len() <= LONGEST_SIMPLE_KEY && !key.contains(is_break);
-        if is_simple {
+    fn key(&mut self, key: &str, is_word: bool, indent: usize) -> Place {
+        let is_simple = key.len() <= LONGEST_SIMPLE_KEY && (is_word || !key.contains(is_break));
+        if is_simple && is_word {
+            self.out.push_str(key);
+        } else if is_simple {
             self.string(key, None);
         } else {
             self.out.push_str("? ");
@@ -100,6 +168,10 @@ impl Emitter<'_> {
     }
 
     fn scalar(&mut self, scalar: &Scalar, indent: usize, in_flow: bool) -> Result<(), Error> {
+        if is_word(scalar) {
+            self.out.push_str(&scalar.text);
+            return Ok(());
+        }
         match resolve::to_json(scalar, Dialect::Resource, in_flow)? {
             Resolved::Null => self.out.push_str("null"),
             Resolved::Bool(value) => self.out.push_str(if value { "true" } else { "false" }),
@@ -139,9 +211,12 @@ impl Emitter<'_> {
             self.line_start = self.out.len();
         }
         const SPACES: &str = "                                ";
-        for done in (0..indent).step_by(SPACES.len()) {
-            self.out.push_str(&SPACES[..SPACES.len().min(indent - done)]);
+        // A copy of fixed length needs no call.
+        let end = self.out.len() + indent;
+        while self.out.len() < end {
+            self.out.push_str(SPACES);
         }
+        self.out.truncate(end);
     }
 
     /// Plain or single-quoted text, which may break at a lone inner space.
@@ -225,14 +300,26 @@ impl Emitter<'_> {
     }
 }
 
-fn sorted_entries(map: &Map, in_flow: bool, top: bool) -> Result<Vec<(Cow<'_, str>, &Node)>, Error> {
+/// Whether it is printed as it is.
+fn is_word(scalar: &Scalar) -> bool {
+    matches!(scalar.tag, Tag::Str | Tag::Unset) && style::is_word(&scalar.text)
+}
+
+/// A key, whether that is a word, and its value.
+type Entry<'a> = (Cow<'a, str>, (bool, &'a Node));
+
+fn sorted_entries(map: &Map, in_flow: bool, top: bool) -> Result<Vec<Entry<'_>>, Error> {
     let mut entries = Vec::with_capacity(map.entries().len());
     for (key, value) in map.entries() {
-        let key = resolve::key_to_json(key, Dialect::Resource, in_flow, top)?;
-        entries.push((resolve::reread_as_yaml(key)?, value));
+        let is_word = is_word(key);
+        let key = match is_word {
+            true => key.text.as_str().into(),
+            false => resolve::reread_as_yaml(resolve::key_to_json(key, Dialect::Resource, in_flow, top)?)?,
+        };
+        entries.push((key, (is_word, value)));
     }
     // Byte order finds every repeated key, and makes the result independent of the source's order.
-    entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    entries.sort_unstable_by(|a, b| a.0.bytes().cmp(b.0.bytes()));
     if let Some(pair) = entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
         return Err(json::repeated_key(&pair[0].0));
     }

@@ -20,6 +20,7 @@ mod timestamp;
 use serde_json::Value;
 
 pub use attached::Comments;
+pub use emit::Printer;
 pub use node::{JsonComment, Map, Node, Scalar, Seq, Style, Tag, Text};
 pub use parse::{Document, parse_first, parse_resources, split_documents};
 pub use resolve::{format_float, is_string_in_yaml_11};

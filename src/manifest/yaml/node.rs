@@ -103,14 +103,17 @@ impl Map {
         &self.entries
     }
 
+    #[inline]
     pub fn entries_mut(&mut self) -> &mut Vec<(Scalar, Node)> {
         Arc::make_mut(&mut self.entries)
     }
 
+    #[inline]
     pub fn position(&self, key: &str) -> Option<usize> {
         self.entries.iter().position(|(name, _)| name.text == key)
     }
 
+    #[inline]
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.position(key).map(|index| &self.entries[index].1)
     }
@@ -243,6 +246,18 @@ impl Node {
         }
     }
 
+    /// Where the children of a map or list are in memory, if a clone shares them.
+    pub(super) fn shared_address(&self) -> Option<usize> {
+        fn address<T>(children: &Arc<T>) -> Option<usize> {
+            (Arc::strong_count(children) > 1).then(|| Arc::as_ptr(children).addr())
+        }
+        match self {
+            Self::Scalar(_) => None,
+            Self::Map(map) => address(&map.entries),
+            Self::Seq(seq) => address(&seq.items),
+        }
+    }
+
     /// The values of a map or the items of a list.
     pub fn children(&self) -> impl Iterator<Item = &Node> {
         self.entries().iter().map(|(_, value)| value).chain(self.items())
@@ -257,6 +272,7 @@ impl Node {
         entries.iter_mut().map(|(_, value)| value).chain(items)
     }
 
+    #[inline]
     pub fn get(&self, key: &str) -> Option<&Node> {
         match self {
             Self::Map(map) => map.get(key),

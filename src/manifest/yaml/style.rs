@@ -50,6 +50,22 @@ impl Hazards {
     }
 }
 
+/// Whether the text is like most keys and names: a string in every dialect, that needs no quotes and
+/// cannot be folded.
+pub fn is_word(text: &str) -> bool {
+    const IN_WORD: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0u8);
+        while byte.is_ascii() {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.' | b'/');
+            byte += 1;
+        }
+        table
+    };
+    text.as_bytes().first().is_some_and(u8::is_ascii_alphabetic)
+        && text.bytes().all(|byte| IN_WORD[usize::from(byte)])
+        && (text.len() > "false".len() || resolve::is_string_in_yaml_11(text))
+}
+
 /// The style in which kustomize prints a string.
 pub fn of(text: &str) -> Style {
     match nearest_to_plain(text) {

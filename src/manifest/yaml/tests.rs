@@ -250,3 +250,21 @@ fn no_text_makes_the_search_for_comments_panic() {
     }
     assert!(parsed > 1000);
 }
+
+#[test]
+fn a_shared_subtree_is_printed_as_its_copy_would_be() {
+    let long = "word ".repeat(30);
+    for value in [format!("{{a: 1, b: {long}}}"), "[x, [y, z]]".into(), "{k: \"two\\nlines\\n\"}".into()] {
+        let text = |first: &str, later: &str| {
+            format!(
+                "a: {first}\nb: {later}\nc: [{later}, {later}, {long}]\nd: {{e: {later}, f: [[{later}]]}}\n"
+            )
+        };
+        let print = |text: String| {
+            let mut out = String::new();
+            let root = parse_first(text.as_bytes(), Dialect::Resource, Limits::default()).unwrap();
+            root.write_yaml(&mut out).map(|()| out).unwrap()
+        };
+        assert_eq!(print(text(&format!("&it {value}"), "*it")), print(text(&value, &value)));
+    }
+}

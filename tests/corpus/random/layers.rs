@@ -29,7 +29,10 @@ pub fn case(dice: &mut Dice) -> Files {
         1 => {
             case.add_layer("left", json!({"resources": ["../base"], "namePrefix": "left-"}), 2);
             case.add_layer("right", json!({"resources": ["../base"], "nameSuffix": "-right"}), 2);
-            json!({"resources": ["../left", "../right"]})
+            // From the third overlay on, the base's result is a copy.
+            let third = "resources: [../base]\nnamePrefix: third-\n";
+            case.files.push(("third/kustomization.yaml".into(), third.into()));
+            json!({"resources": ["../third", "../left", "../right"]})
         }
         2 => {
             case.add_layer("component", json!({"kind": "Component"}), 3);

@@ -1,0 +1,2 @@
+resources: [widget.yaml]
+patches: [{path: patch.yaml}]

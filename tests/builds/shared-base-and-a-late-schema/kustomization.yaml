@@ -1,0 +1,1 @@
+resources: [first, second, third, with-schema]

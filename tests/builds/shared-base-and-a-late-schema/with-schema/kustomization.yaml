@@ -1,0 +1,3 @@
+resources: [../base]
+namespace: with-schema
+openapi: {path: schema.json}
