@@ -1,5 +1,9 @@
 //! The Prometheus series, under the names that the dashboards of Flux and Config Sync query.
 
+mod passes;
+mod process;
+mod tokens;
+
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -8,6 +12,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets_range};
 use prometheus_client::registry::Registry;
+
+pub use passes::{PassResult, Passes};
+pub use process::{WatchState, set_leading, track_watch};
+pub use tokens::{count_cached_tokens, count_token_request, on_behalf_of};
 
 type Labels<T, const N: usize> = [(&'static str, T); N];
 
@@ -24,7 +32,6 @@ const GROUP_SERIES: [(&str, &str); 6] = [
 struct Metrics {
     registry: Registry,
     pass_durations: Family<Labels<String, 3>, Histogram>,
-    passes: Family<Labels<&'static str, 2>, Counter>,
     requests: Family<Labels<String, 2>, Counter>,
     groups: Gauge,
     group_counts: [Family<Labels<String, 1>, Gauge>; 6],
@@ -39,7 +46,6 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         pass_durations: Family::new_with_constructor(|| {
             Histogram::new(exponential_buckets_range(0.01, 1800.0, 10))
         }),
-        passes: Family::default(),
         requests: Family::default(),
         groups: Gauge::default(),
         group_counts: Default::default(),
@@ -52,7 +58,9 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     // The library adds `_total` to the name of a counter.
     let registry = &mut metrics.registry;
     registry.register("gotk_reconcile_duration_seconds", "Length of a pass", metrics.pass_durations.clone());
-    registry.register("controller_runtime_reconcile", "Passes by result", metrics.passes.clone());
+    passes::register(registry);
+    process::register(registry);
+    tokens::register(registry);
     registry.register("rest_client_requests", "API requests other than watches", metrics.requests.clone());
     registry.register("resource_group_total", "ResourceGroups that are followed", metrics.groups.clone());
     for ((name, help), series) in GROUP_SERIES.into_iter().zip(&metrics.group_counts) {
@@ -71,6 +79,11 @@ pub fn encode() -> Result<String, std::fmt::Error> {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         METRICS.tasks.set(runtime.metrics().num_alive_tasks() as i64);
     }
+    // Sampling empties some series before it fills them, which another scrape must not see.
+    static SCRAPE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _alone = SCRAPE.lock();
+    passes::sample();
+    process::sample();
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &METRICS.registry)?;
     Ok(text)
@@ -86,15 +99,13 @@ pub fn observe_pass_duration(kind: &str, namespace: &str, name: &str, duration: 
 }
 
 pub fn forget_object(kind: &str, namespace: &str, name: &str) {
+    tokens::forget(&object_labels(kind, namespace, name));
     METRICS.pass_durations.remove(&object_labels(kind, namespace, name));
 }
 
-pub fn count_pass(controller: &'static str, result: &'static str) {
-    METRICS.passes.get_or_create(&[("controller", controller), ("result", result)]).inc();
-}
-
 /// `code` is absent when no answer came.
-pub fn count_request(method: &str, code: Option<u16>) {
+pub fn count_request(method: &str, code: Option<u16>, duration: Duration) {
+    process::observe_request(method, duration);
     let code = code.map_or_else(|| "<error>".into(), |code| code.to_string());
     METRICS.requests.get_or_create(&[("code", code), ("method", method.into())]).inc();
 }

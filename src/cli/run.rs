@@ -1,10 +1,16 @@
 //! `lockstep run`: the controller manager.
 
+use std::path::PathBuf;
+
+use futures::future::OptionFuture;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
 use super::{Outcome, block_on, shutdown_signal};
 use crate::api::GoDuration;
 use crate::cluster::Cluster;
 use crate::controllers;
-use crate::manager::{self, Backoff, Manager, logging, server};
+use crate::manager::flags::{GoFlag, Selector};
+use crate::manager::{self, Backoff, Manager, Shard, lease, logging, server};
 
 /// It is set again after the flattened options, which would erase it.
 pub const ABOUT: &str = "Run the controllers, in a Pod or on the current kubeconfig";
@@ -13,10 +19,13 @@ pub const ABOUT: &str = "Run the controllers, in a Pod or on the current kubecon
 #[derive(clap::Args)]
 #[command(about = ABOUT, args_override_self = true, allow_negative_numbers = true)]
 pub struct Args {
-    /// Where to serve /metrics
+    /// The cluster [default: KUBECONFIG, ~/.kube/config, or the Pod's ServiceAccount]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Where to serve /metrics. 0 turns this off
     #[arg(long, value_name = "HOST:PORT", default_value = ":8080")]
     metrics_addr: String,
-    /// Where to serve /healthz and /readyz
+    /// Where to serve /healthz and /readyz. 0 turns this off
     #[arg(long, value_name = "HOST:PORT", default_value = ":9440")]
     health_addr: String,
     /// Also post events here, as to Flux's notification-controller
@@ -36,8 +45,53 @@ pub struct Args {
     /// How far an interval may stray either way
     #[arg(long, value_name = "PERCENT", default_value_t = 5, value_parser = clap::value_parser!(u8).range(..100))]
     interval_jitter_percentage: u8,
-    #[command(flatten)]
+    /// Look after only the Kustomizations and GitRepositories with these labels
+    #[arg(long, value_name = "SELECTOR", default_value = "", hide_default_value = true)]
+    watch_label_selector: Selector,
+    /// If false, look after RUNTIME_NAMESPACE only
+    #[arg(long, go_switch = true)]
+    watch_all_namespaces: bool,
+    /// Has no effect: the server's priority and fairness sets the pace
+    #[arg(long, value_name = "RATE")]
+    kube_api_qps: Option<f32>,
+    /// Has no effect: at most 64 requests are in flight
+    #[arg(long, value_name = "COUNT")]
+    kube_api_burst: Option<i64>,
+    #[command(flatten, next_help_heading = "Leader election")]
+    election: ElectionArgs,
+    #[command(flatten, next_help_heading = "Controllers")]
     controllers: controllers::Options,
+}
+
+#[derive(clap::Args)]
+struct ElectionArgs {
+    /// Take each controller's Lease. Without this, a controller waits while anyone holds it
+    #[arg(long, go_switch = false)]
+    enable_leader_election: bool,
+    /// Hand the Leases back on shutdown
+    #[arg(long, go_switch = true)]
+    leader_election_release_on_cancel: bool,
+    /// How long others wait for a leader that has gone silent
+    #[arg(long, value_name = "DURATION", default_value = "35s")]
+    leader_election_lease_duration: GoDuration,
+    /// How long a leader goes on without a renewal
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    leader_election_renew_deadline: GoDuration,
+    /// The time between renewals, and between tries
+    #[arg(long, value_name = "DURATION", default_value = "5s")]
+    leader_election_retry_period: GoDuration,
+}
+
+impl ElectionArgs {
+    fn election(&self) -> Result<Option<lease::Election>, &'static str> {
+        let election = lease::Election::new(
+            self.leader_election_lease_duration.0,
+            self.leader_election_renew_deadline.0,
+            self.leader_election_retry_period.0,
+            self.leader_election_release_on_cancel,
+        );
+        self.enable_leader_election.then_some(election).transpose()
+    }
 }
 
 // Inlined, its large stack frame would slow the start of every command.
@@ -49,26 +103,69 @@ pub fn run(args: Args) -> Outcome {
     block_on(manage(args))
 }
 
-async fn manage(args: Args) -> Outcome {
+async fn manage(mut args: Args) -> Outcome {
     args.controllers.kustomization.check()?;
-    let events_url = Some(&args.events_addr).filter(|url| !url.is_empty()).map(|url| url.parse());
-    let options = manager::Options {
-        events_url: events_url.transpose().map_err(|error| format!("--events-addr is not a URL: {error}"))?,
-        backoff: Backoff { first: args.min_retry_delay.0, longest: args.max_retry_delay.0 },
-        jitter: f64::from(args.interval_jitter_percentage) / 100.0,
-    };
+    let own_namespace =
+        args.controllers.kustomization.runtime_namespace.clone().filter(|name| !name.is_empty());
+    if !args.watch_all_namespaces && own_namespace.is_none() {
+        return Err("--watch-all-namespaces=false needs RUNTIME_NAMESPACE".into());
+    }
+    let mut options = args.for_manager()?;
     let shutdown = shutdown_signal()?;
-    let cluster = Cluster::new(kube::Client::try_default().await?);
-    let metrics = server::serve_metrics(server::listen(&args.metrics_addr).await?);
-    let probes = server::serve_probes(server::listen(&args.health_addr).await?, cluster.client.clone());
+    let config = args.kube_config().await?;
+    options.leases.namespace = own_namespace.unwrap_or_else(|| config.default_namespace.clone());
+    let mut cluster = Cluster::new(config.try_into()?);
+    if !args.watch_all_namespaces {
+        cluster.watches.confine_to(&options.leases.namespace);
+        // Flux cannot see a source in another namespace then, and tenancy may rest on that.
+        args.controllers.kustomization.no_cross_namespace_refs = true;
+    }
+    let metrics = OptionFuture::from(listen(&args.metrics_addr).await?.map(server::serve_metrics));
+    let serve_probes = |listener| server::serve_probes(listener, cluster.client.clone());
+    let probes = OptionFuture::from(listen(&args.health_addr).await?.map(serve_probes));
     let mut manager = Manager::new(cluster, options, shutdown);
     controllers::register(&mut manager, args.controllers).await;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "Starting");
     tokio::select! {
         stopped = manager.run() => stopped?,
-        failed = metrics => failed?,
-        failed = probes => failed?,
+        Some(failed) = metrics => failed?,
+        Some(failed) = probes => failed?,
     }
     tracing::info!("Stopped");
     Ok(())
+}
+
+async fn listen(address: &str) -> std::io::Result<Option<tokio::net::TcpListener>> {
+    if matches!(address, "" | "0") { Ok(None) } else { server::listen(address).await.map(Some) }
+}
+
+impl Args {
+    fn for_manager(&self) -> Result<manager::Options, String> {
+        let events_url = Some(&self.events_addr).filter(|url| !url.is_empty()).map(|url| url.parse());
+        Ok(manager::Options {
+            events_url: events_url
+                .transpose()
+                .map_err(|error| format!("--events-addr is not a URL: {error}"))?,
+            backoff: Backoff { first: self.min_retry_delay.0, longest: self.max_retry_delay.0 },
+            jitter: f64::from(self.interval_jitter_percentage) / 100.0,
+            leases: lease::Options { election: self.election.election()?, ..Default::default() },
+            shard: Shard::new(self.watch_label_selector.clone()),
+        })
+    }
+
+    async fn kube_config(&self) -> Result<kube::Config, Box<dyn std::error::Error + Send + Sync>> {
+        let mut config = match &self.kubeconfig {
+            Some(path) => {
+                kube::Config::from_custom_kubeconfig(
+                    Kubeconfig::read_from(path)?,
+                    &KubeConfigOptions::default(),
+                )
+                .await?
+            }
+            None => kube::Config::infer().await?,
+        };
+        // Our client repeats a request itself, and only when the server asks for that.
+        config.default_retry = false;
+        Ok(config)
+    }
 }

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http::{Method, Request, request};
 use http_body_util::BodyExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::core::Status;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -95,6 +96,11 @@ impl Client {
     pub(super) fn as_service_account(&self, namespace: &str, name: &str) -> Self {
         let user = format!("system:serviceaccount:{namespace}:{name}");
         Self { impersonated_user: Some(user.into()), ..self.clone() }
+    }
+
+    /// For the few requests that must not queue behind others.
+    pub fn with_own_budget(&self) -> Self {
+        Self { budget: Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT)), ..self.clone() }
     }
 
     pub fn impersonates(&self) -> bool {
@@ -191,6 +197,18 @@ impl Client {
         Ok(answer["metadata"]["deletionTimestamp"].is_string().then_some(answer))
     }
 
+    /// Whether discovery, asked now, lists this verb for the kind. Any identity may ask.
+    pub async fn offers(&self, kind: &Kind, verb: &str) -> Result<bool, Error> {
+        match self.get_path::<APIResourceList>(&format!("/apis/{}", kind.api_version()), JSON).await {
+            Ok(served) => {
+                let resource = served.resources.iter().find(|resource| resource.name == kind.plural);
+                Ok(resource.is_some_and(|resource| resource.verbs.iter().any(|offered| offered == verb)))
+            }
+            Err(error) if error.is_unserved_path() => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
     pub async fn ping(&self) -> Result<(), Error> {
         self.send(Request::get("/version"), Bytes::new()).await.map(drop)
     }
@@ -235,12 +253,17 @@ impl Client {
         let request = request.body(body).map_err(bad_user)?;
         let method: Method = request.method().clone();
         let _permit = self.budget.acquire().await;
+        let began = std::time::Instant::now();
         let exchange = async {
             let (head, body) = retry::send(&self.kube, request).await?.into_parts();
             Ok((head.status, body.collect().await?.to_bytes()))
         };
         let answer = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Error::Timeout(DEADLINE)));
-        metrics::count_request(method.as_str(), answer.as_ref().ok().map(|(code, _)| code.as_u16()));
+        metrics::count_request(
+            method.as_str(),
+            answer.as_ref().ok().map(|(code, _)| code.as_u16()),
+            began.elapsed(),
+        );
         let (code, body) = answer?;
         if code.is_success() {
             return Ok(body);

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use zeroize::Zeroizing;
 
 use super::{Result, aws, required};
+use crate::metrics;
 
 /// Assumed of a token that does not say how long it lasts.
 pub const SHORT_LIFETIME: Duration = Duration::from_secs(300);
@@ -64,6 +65,7 @@ impl TokenCache {
         &self,
         owner: Owner,
         scope: String,
+        operation: &'static str,
         issue: impl Future<Output = Result<Token>>,
     ) -> Result<Token> {
         let slot = self.slot(owner, scope);
@@ -71,23 +73,29 @@ impl TokenCache {
         let is_good =
             |(token, issued): &&(Token, Instant)| issued.elapsed() < self.longest.min(token.lifetime / 5 * 4);
         if let Some((token, _)) = held.as_ref().filter(is_good) {
+            metrics::count_token_request(operation, true, true);
             return Ok(token.clone());
         }
         let issued = Instant::now();
-        Ok(held.insert((issue.await?, issued)).0.clone())
+        let token = issue.await;
+        metrics::count_token_request(operation, false, token.is_ok());
+        Ok(held.insert((token?, issued)).0.clone())
     }
 
     fn slot(&self, owner: Owner, scope: String) -> Slot {
         let mut slots = self.slots.lock();
+        let before = slots.len();
         let slot = slots.entry((owner, scope)).or_default().clone();
-        if slots.len() > self.capacity {
-            slots.shift_remove_index(0);
-        }
+        let evicted = slots.len() > self.capacity && slots.shift_remove_index(0).is_some();
+        metrics::count_cached_tokens(before, slots.len(), evicted);
         slot
     }
 
     pub fn forget(&self, owner: Owner) {
-        self.slots.lock().retain(|(holder, _), _| *holder != owner);
+        let mut slots = self.slots.lock();
+        let before = slots.len();
+        slots.retain(|(holder, _), _| *holder != owner);
+        metrics::count_cached_tokens(before, slots.len(), false);
     }
 }
 
@@ -100,7 +108,7 @@ mod tests {
     /// What the cache gives when `fresh` would be issued, to last 100 s.
     async fn get(cache: &TokenCache, owner: Owner, fresh: &str) -> String {
         let issue = async { Token::of_oauth(&json!({"access_token": fresh, "expires_in": 100})) };
-        cache.get(owner, "scope".into(), issue).await.unwrap().secret.to_string()
+        cache.get(owner, "scope".into(), "test", issue).await.unwrap().secret.to_string()
     }
 
     #[tokio::test(start_paused = true)]
@@ -112,6 +120,23 @@ mod tests {
         assert_eq!(get(&cache, owner, "second").await, "first");
         tokio::time::advance(Duration::from_secs(1)).await;
         assert_eq!(get(&cache, owner, "second").await, "second");
+    }
+
+    #[tokio::test]
+    async fn hits_and_misses_are_counted_for_the_object_that_asked_until_it_goes() {
+        let (cache, owner) = (TokenCache::new(10, Duration::MAX), Owner::new());
+        for _ in 0..3 {
+            metrics::on_behalf_of("Kind", "space", "asker", get(&cache, owner, "token")).await;
+        }
+        for (event, count) in [("cache_miss", 1), ("cache_hit", 2)] {
+            let labels = format!(
+                r#"event_type="{event}",kind="Kind",name="asker",namespace="space",operation="test""#
+            );
+            let line = format!("gotk_token_cache_events_total{{{labels}}} {count}\n");
+            assert!(metrics::encode().unwrap().contains(&line), "{line}");
+        }
+        metrics::forget_object("Kind", "space", "asker");
+        assert!(!metrics::encode().unwrap().contains("asker"));
     }
 
     #[tokio::test]

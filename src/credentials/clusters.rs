@@ -101,6 +101,7 @@ impl ClusterLogin {
     ) -> Result<Self> {
         let mut credentials = Credentials::new(context, &Entries::new(), account)?;
         credentials.audiences = audiences;
+        credentials.operation = Some("fetch_kubeconfig");
         Ok(Self { credentials, provider, address: address.into(), authority: authority.into() })
     }
 

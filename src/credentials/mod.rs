@@ -87,6 +87,8 @@ pub struct Credentials {
     account: Option<ServiceAccount>,
     /// What the account's tokens are for, if not the service that is asked.
     audiences: Vec<String>,
+    /// For metrics: what its tokens are for, if not decryption.
+    operation: Option<&'static str>,
     vault_token: Option<Zeroizing<String>>,
     aws: Option<aws::Keys>,
     azure: Option<azure::Login>,
@@ -106,6 +108,7 @@ impl Credentials {
             owner: Owner::new(),
             account,
             audiences: Vec::new(),
+            operation: None,
             vault_token: vault_token.filter(|token| !token.is_empty()).map(Zeroizing::new),
             aws: import(entries, "sops.aws-kms", aws::Keys::from_secret)?,
             azure: import(entries, "sops.azure-kv", azure::Login::from_secret)?,
@@ -136,7 +139,13 @@ impl Credentials {
     }
 
     async fn cached(&self, scope: String, issue: impl Future<Output = Result<Token>>) -> Result<Token> {
-        self.context.tokens.get(self.owner, scope, issue).await
+        let decryption = match scope.split(' ').next() {
+            Some("aws") => "decrypt_with_aws",
+            Some("azure") => "decrypt_with_azure",
+            Some("gcp") => "decrypt_with_gcp",
+            _ => "decrypt_with_vault",
+        };
+        self.context.tokens.get(self.owner, scope, self.operation.unwrap_or(decryption), issue).await
     }
 }
 

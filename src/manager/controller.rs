@@ -32,6 +32,8 @@ pub trait Controller: Send + Sync + 'static {
     /// may be killed at any instant.
     type Memory: Default + Send;
 
+    const UPSTREAM: Upstream = Upstream::None;
+
     /// Whether a pass also follows a change to the status, or to any of the metadata, by someone else.
     const ANY_CHANGE_IS_A_TRIGGER: bool = false;
 
@@ -53,6 +55,15 @@ pub trait Controller: Send + Sync + 'static {
         pass: &mut Pass<Self::Resource>,
         memory: &mut Self::Memory,
     ) -> impl Future<Output = Result<Next, Error>> + Send;
+}
+
+/// Whose controller this one stands in for, which decides its Lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Upstream {
+    /// Also follows the label selector of a shard, and leaves room for `flux uninstall`.
+    Flux,
+    ConfigSync,
+    None,
 }
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,61 @@
 //! Which step an object needs, and which changes to it start a pass.
 
+use std::time::Duration;
+
+use tokio::time::Instant;
+
 use super::Settings;
+use super::flags::Selector;
 use crate::cluster::Metadata;
+
+/// Long enough for `flux uninstall` to reach the CRDs, or for a person to type the delete.
+const FINALIZER_PAUSE: Duration = Duration::from_secs(60);
+
+/// The objects that this process looks after. The default is all.
+#[derive(Clone, Debug, Default)]
+pub struct Shard(Option<Selector>);
+
+impl Shard {
+    pub fn new(selector: Selector) -> Self {
+        Self(Some(selector).filter(|selector| !selector.text.is_empty()))
+    }
+
+    pub(super) fn selector(&self) -> Option<&Selector> {
+        self.0.as_ref()
+    }
+
+    pub(super) fn holds(&self, object: &Metadata) -> bool {
+        self.0
+            .iter()
+            .all(|selector| selector.parsed.matches_by(|key| object.labels.get(key).map(String::as_str)))
+    }
+}
+
+/// Whoever takes the finalizer off a live object means to delete it and keep what it manages. Flux
+/// would not notice before its next run. Putting it back at once would turn that delete into a prune.
+#[derive(Default)]
+pub struct FinalizerPause {
+    /// The generation and the trigger annotations, as they last were with the finalizer on.
+    intent: Option<(i64, Vec<Option<String>>)>,
+    end: Option<Instant>,
+}
+
+impl FinalizerPause {
+    pub fn saw_finalizer(&mut self, settings: &Settings, object: &Metadata) {
+        *self = Self { intent: Some(intent(settings, object)), end: None };
+    }
+
+    /// When the pause ends, for an object that lacks the finalizer. A new spec or request ends it now.
+    pub fn end(&mut self, settings: &Settings, object: &Metadata, now: Instant) -> Option<Instant> {
+        self.intent.as_ref().filter(|known| **known == intent(settings, object))?;
+        Some(*self.end.get_or_insert(now + FINALIZER_PAUSE)).filter(|end| now < *end)
+    }
+}
+
+fn intent(settings: &Settings, object: &Metadata) -> (i64, Vec<Option<String>>) {
+    let requests = settings.trigger_annotations.iter().map(|name| object.annotations.get(*name).cloned());
+    (object.generation, requests.collect())
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step<'a> {
@@ -87,6 +141,19 @@ mod tests {
     #[test]
     fn claim_and_finalizer_can_be_switched_off() {
         assert_eq!(next_step(&settings(false, false), &metadata(json!({}))), Step::Reconcile);
+    }
+
+    #[test]
+    fn a_removed_finalizer_stays_off_for_a_minute_unless_the_user_asks_for_more() {
+        let (settings, now, mut pause) = (settings(false, true), Instant::now(), FinalizerPause::default());
+        let (bare, end) = (metadata(json!({})), now + FINALIZER_PAUSE);
+        assert_eq!(pause.end(&settings, &bare, now), None);
+        pause.saw_finalizer(&settings, &bare);
+        assert_eq!(pause.end(&settings, &bare, now), Some(end));
+        for asked in [json!({"generation": 2}), json!({"annotations": {"now": "1"}})] {
+            assert_eq!(pause.end(&settings, &metadata(asked), now), None);
+        }
+        assert_eq!(pause.end(&settings, &bare, end), None);
     }
 
     #[test]

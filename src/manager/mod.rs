@@ -1,8 +1,10 @@
 //! The generic harness that runs every controller, and the process around it.
 
 mod controller;
+mod definition;
 mod events;
 pub mod flags;
+pub mod lease;
 mod lifecycle;
 pub mod logging;
 mod pass;
@@ -11,6 +13,7 @@ pub mod server;
 mod worker;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -18,16 +21,17 @@ use futures::future::{BoxFuture, join_all};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::backoff::{Backoff, jittered};
-pub use controller::{Claim, Controller, Error, Managed, Next, Settings, Waker};
+pub use controller::{Claim, Controller, Error, Managed, Next, Settings, Upstream, Waker};
 pub use events::{Event, Severity};
+pub use lifecycle::Shard;
 pub use pass::Pass;
 pub use worker::STALL_LOG;
 
 use crate::cluster::{Cluster, Kind};
 
-/// With the time for events, this stays under the ten seconds that Flux's Pod is given to stop.
+/// With the time for events and Leases, this stays under the ten seconds that Flux's Pod is given to stop.
 const TIME_TO_FINISH_PASSES: Duration = Duration::from_secs(6);
-const TIME_TO_SEND_EVENTS: Duration = Duration::from_secs(2);
+const TIME_TO_TIDY_UP: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -37,12 +41,21 @@ pub struct Options {
     pub backoff: Backoff,
     /// How far a controller's interval may stray either way, from 0 to under 1.
     pub jitter: f64,
+    pub leases: lease::Options,
+    /// Applies to Flux's kinds only.
+    pub shard: Shard,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let backoff = Backoff { first: Duration::from_millis(750), longest: Duration::from_secs(15 * 60) };
-        Self { events_url: None, backoff, jitter: 0.05 }
+        Self {
+            events_url: None,
+            backoff,
+            jitter: 0.05,
+            leases: lease::Options::default(),
+            shard: Shard::default(),
+        }
     }
 }
 
@@ -62,7 +75,8 @@ impl Manager {
     /// Passes stop being started once `shutdown` fires.
     pub fn new(cluster: Cluster, options: Options, shutdown: CancellationToken) -> Self {
         let (recorder, senders) = events::channel(cluster.client.clone(), options.events_url.clone());
-        let shared = runner::Shared { cluster, options, recorder, shutdown };
+        let leases = Arc::new(lease::Leases::new(cluster.clone(), options.leases.clone()));
+        let shared = runner::Shared { cluster, options, recorder, leases, shutdown };
         Self { shared, senders, kinds: HashSet::new(), runners: Vec::new(), errors: Vec::new() }
     }
 
@@ -83,8 +97,8 @@ impl Manager {
         }
     }
 
-    /// Runs until shutdown, then lets passes finish and events go out. A pass that is cut short
-    /// loses nothing: all lasting state is in the API objects.
+    /// Runs until shutdown, then lets passes finish, hands the Leases back and lets events go out.
+    /// A pass that is cut short loses nothing: all lasting state is in the API objects.
     pub async fn run(self) -> Result<(), RegistrationErrors> {
         let Self { shared, senders, runners, errors, .. } = self;
         if !errors.is_empty() {
@@ -99,9 +113,12 @@ impl Manager {
             _ = join_all(runners) => {}
             () = out_of_time => tracing::warn!("Stopping with passes still running"),
         }
+        let leases = shared.leases.clone();
         // The senders end with the last recorder.
         drop(shared);
-        if tokio::time::timeout(TIME_TO_SEND_EVENTS, sending).await.is_err() {
+        let (sent, ()) =
+            tokio::join!(tokio::time::timeout(TIME_TO_TIDY_UP, sending), leases.close(TIME_TO_TIDY_UP));
+        if sent.is_err() {
             tracing::warn!("Stopping with events still unsent");
         }
         Ok(())

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Map, Value, json};
 
+use super::definition::{is_definition_going, is_going};
 use super::events::{Recorder, Subject};
-use super::{Error, Event, Managed, Settings, Waker};
+use super::{Error, Event, Managed, Settings, Shard, Waker};
 use crate::api::Time;
 use crate::api::conditions::Stamp;
 use crate::cluster::{self, Client, Followed, Key, Kind, Metadata, Patch, View, Watch, Whole};
@@ -30,6 +31,7 @@ pub(super) struct Handle {
     pub client: Client,
     pub followed: Followed<Whole>,
     pub settings: Arc<Settings>,
+    pub shard: Shard,
     pub recorder: Recorder,
     pub waker: Waker,
     pub jitter: f64,
@@ -67,7 +69,7 @@ impl<K: Managed> Pass<K> {
         self.handle.waker.clone()
     }
 
-    /// The watch that shows every object of this kind.
+    /// The watch that shows every object of this kind, on any shard.
     pub fn siblings(&self) -> &Arc<Watch<Whole>> {
         self.handle.followed.watch()
     }
@@ -131,14 +133,8 @@ impl<K: Managed> Pass<K> {
 
     /// Asks the server whether the object's CRD is being deleted.
     pub async fn is_definition_going(&self) -> Result<bool, cluster::Error> {
-        let definition = self.siblings().kind().definition();
-        is_going(&self.handle.client, &Kind::custom_resource_definition(), &definition).await
+        is_definition_going(&self.handle.client, self.siblings().kind()).await
     }
-}
-
-async fn is_going(client: &Client, kind: &Kind, key: &Key) -> Result<bool, cluster::Error> {
-    let object: Option<Value> = client.get(kind, key).await?;
-    Ok(object.is_none_or(|object| object["metadata"]["deletionTimestamp"].is_string()))
 }
 
 impl Handle {
@@ -196,11 +192,13 @@ impl Handle {
         }
     }
 
-    /// Reads the object from the server. It is superseded if it is gone or another has its name.
+    /// Reads the object from the server. It is superseded if it is gone, another has its name, or it
+    /// has left the shard.
     async fn refresh(&mut self) -> Result<Arc<Whole>, Error> {
         let uid = self.latest.as_ref().map(|latest| latest.metadata.uid.clone());
         let fresh = self.followed.fetch(&self.client).await?;
-        self.latest = fresh.filter(|fresh| Some(&fresh.metadata.uid) == uid.as_ref());
+        self.latest = fresh
+            .filter(|fresh| Some(&fresh.metadata.uid) == uid.as_ref() && self.shard.holds(&fresh.metadata));
         self.latest.clone().ok_or(Error::Superseded)
     }
 }

@@ -1,119 +1,121 @@
-//! Runs one controller while its CRD is installed, with a worker per object.
+//! Runs one controller while its CRD is installed and its Lease is ours, with a worker per object.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::definition::Definition;
 use super::events::Recorder;
+use super::lease::{self, Leases, Term};
+use super::lifecycle::{self, Shard};
 use super::worker::{self, Crew};
-use super::{Controller, Options, Waker, lifecycle};
-use crate::cluster::{Cluster, Followed, Key, Kind, Scope, Summary, Whole};
-use crate::health::Status;
-
-/// How often to ask for a CRD that cannot be watched.
-const DEFINITION_POLL: Duration = Duration::from_secs(5);
+use super::{Controller, Options, Upstream, Waker};
+use crate::cluster::{Cluster, Key, Kind, Scope, Watch, Whole};
+use crate::metrics;
 
 #[derive(Clone)]
 pub struct Shared {
     pub cluster: Cluster,
     pub options: Options,
     pub recorder: Recorder,
+    pub leases: Arc<Leases>,
     pub shutdown: CancellationToken,
 }
 
 pub async fn run<C: Controller>(controller: C, shared: Shared) {
     let settings = Arc::new(controller.settings());
-    let permits = Semaphore::new(settings.workers.max(1));
-    let crew = Arc::new(Crew { controller, settings, permits, shared });
+    let workers = settings.workers.max(1);
+    let (permits, passes) = (Semaphore::new(workers), metrics::Passes::new(settings.name, workers));
+    let shard = if C::UPSTREAM == Upstream::Flux { shared.options.shard.clone() } else { Shard::default() };
+    let crew = Arc::new(Crew { controller, settings, shard, permits, passes, shared });
     let (shutdown, controller) = (&crew.shared.shutdown, crew.settings.name);
     let kind = Arc::new(Kind::namespaced::<C::Resource>());
     let mut definition = Definition::follow(&crew.shared.cluster, &kind);
     while shutdown.run_until_cancelled(definition.until_installed_is(true)).await.is_some() {
-        tracing::info!(controller, "Starting controller");
         tokio::select! {
-            () = serve(&crew, &kind) => {}
+            () = lead(&crew, &kind) => {}
             () = definition.until_installed_is(false) => tracing::info!(controller, "Stopped: its CRD is gone"),
         }
     }
 }
 
+/// Serves in each term, and forgets everything between them. Returns after shutdown.
+async fn lead<C: Controller>(crew: &Arc<Crew<C>>, kind: &Arc<Kind>) {
+    let (shared, controller) = (&crew.shared, crew.settings.name);
+    let lease = lease::name(C::UPSTREAM, crew.settings.component, crew.shard.selector());
+    let mandate = shared.leases.mandate(&lease, C::UPSTREAM);
+    while let Some(term) = shared.shutdown.run_until_cancelled(mandate.term()).await {
+        tracing::info!(controller, "Starting controller");
+        tokio::select! {
+            biased;
+            () = term.ended() => tracing::warn!(controller, lease, "Stopped: the Lease is no longer ours"),
+            () = serve(crew, kind, &term) => {}
+        }
+    }
+}
+
+/// The way to one object's worker.
+#[derive(Clone, Default)]
+struct Post {
+    waker: Waker,
+    dismissal: CancellationToken,
+}
+
 /// Returns after shutdown, when the last pass has finished.
-async fn serve<C: Controller>(crew: &Arc<Crew<C>>, kind: &Arc<Kind>) {
+async fn serve<C: Controller>(crew: &Arc<Crew<C>>, kind: &Arc<Kind>, term: &Term) {
+    // Not narrowed to the shard: dependencies and the peers of a hand-over may be on any.
     let watch = crew.shared.cluster.watches.of::<Whole>(kind, Scope::All);
     let (trigger, mut triggered) = mpsc::unbounded_channel();
-    let settings = crew.settings.clone();
+    let (settings, shard) = (crew.settings.clone(), crew.shard.clone());
+    let is_news = move |(before, after): (&Whole, &Whole)| {
+        let (before, after) = (&before.metadata, &after.metadata);
+        shard.holds(before) != shard.holds(after) || lifecycle::is_trigger(&settings, before, after)
+    };
     let _subscription = watch.subscribe_to_all(Arc::new(move |key: &Key, before, after| {
-        if before.zip(after).is_none_or(|(b, a)| lifecycle::is_trigger(&settings, &b.metadata, &a.metadata)) {
+        if before.zip(after).is_none_or(&is_news) {
             // The receiver outlives the subscription.
             let _ = trigger.send(key.clone());
         }
     }));
-    let (mut wakers, mut workers) = (HashMap::<Key, Waker>::new(), JoinSet::new());
+    let (mut posts, mut workers) = (HashMap::<Key, Post>::new(), JoinSet::new());
     loop {
         let key = tokio::select! {
             () = crew.shared.shutdown.cancelled() => break,
             Some(key) = triggered.recv() => key,
             Some(Ok(key)) = workers.join_next() => {
-                wakers.remove(&key);
+                posts.remove(&key);
                 key
             }
         };
-        if let Some(waker) = wakers.get(&key) {
-            waker.wake();
-        } else if watch.last_shown(&key).is_some() {
-            let waker = wakers.entry(key.clone()).or_default().clone();
-            workers.spawn(worker::run(crew.clone(), watch.clone(), key, waker));
+        let is_ours = watch.last_shown(&key).map(|object| crew.shard.holds(&object.metadata));
+        match (posts.get(&key), is_ours) {
+            (Some(post), Some(false)) => post.dismissal.cancel(),
+            (Some(post), _) => post.waker.wake(),
+            (None, Some(true)) => {
+                let post = posts.entry(key.clone()).or_default().clone();
+                workers.spawn(work(crew.clone(), watch.clone(), key, post, term.clone()));
+            }
+            (None, _) => {}
         }
     }
     while workers.join_next().await.is_some() {}
 }
 
-struct Definition {
-    cluster: Cluster,
-    followed: Followed<Summary>,
-    changed: Waker,
-}
-
-impl Definition {
-    fn follow(cluster: &Cluster, kind: &Kind) -> Self {
-        let (key, changed) = (kind.definition(), Waker::default());
-        let watch =
-            cluster.watches.of(&Arc::new(Kind::custom_resource_definition()), Scope::Named(key.name.clone()));
-        let waker = changed.clone();
-        Self {
-            cluster: cluster.clone(),
-            followed: Followed::new(&watch, key, move |_, _| waker.wake()),
-            changed,
-        }
+/// A pass that has lost its object or its term is dropped where it stands, as if the process died.
+async fn work<C: Controller>(
+    crew: Arc<Crew<C>>,
+    watch: Arc<Watch<Whole>>,
+    key: Key,
+    post: Post,
+    term: Term,
+) -> Key {
+    tokio::select! {
+        biased;
+        () = post.dismissal.cancelled() => {}
+        _ = term.fence(worker::run(crew, watch, key.clone(), post.waker)) => {}
     }
-
-    async fn until_installed_is(&mut self, wanted: bool) {
-        self.followed.watch().started().await;
-        let mut told = false;
-        loop {
-            let crd = self.followed.key().name.clone();
-            match self.is_installed().await {
-                Ok(installed) if installed == wanted => return,
-                Ok(false) if !std::mem::replace(&mut told, true) => {
-                    tracing::info!(crd, "Waiting for the CRD")
-                }
-                Ok(_) => {}
-                Err(error) => tracing::error!(crd, %error, "Cannot read the CRD"),
-            }
-            tokio::select! {
-                () = self.changed.0.notified() => {}
-                () = tokio::time::sleep(DEFINITION_POLL) => {}
-            }
-        }
-    }
-
-    /// One that is being deleted counts: its objects have yet to be finalized.
-    async fn is_installed(&mut self) -> Result<bool, crate::cluster::Error> {
-        let definition = self.followed.read(&self.cluster.client).await?;
-        Ok(definition.is_some_and(|crd| crd.terminating || crd.health.status == Status::Current))
-    }
+    key
 }

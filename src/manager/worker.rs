@@ -11,14 +11,14 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
-use super::lifecycle::{self, Step};
+use super::lifecycle::{self, FinalizerPause, Step};
 use super::pass::Handle;
 use super::runner::Shared;
-use super::{Controller, Error, Event, Managed, Next, Pass, Settings, Waker};
+use super::{Controller, Error, Event, Managed, Next, Pass, Settings, Shard, Upstream, Waker};
 use crate::api::Time;
 use crate::api::conditions::{ConditionStatus, READY, STALLED, Stamp};
 use crate::cluster::{Followed, Key, Watch, Whole};
-use crate::metrics;
+use crate::metrics::{self, PassResult};
 use crate::redact;
 
 pub const STALL_LOG: &str = "Reconciliation failed terminally due to configuration error";
@@ -30,7 +30,9 @@ const IMMEDIATE_RESTARTS: u32 = 3;
 pub struct Crew<C> {
     pub controller: C,
     pub settings: Arc<Settings>,
+    pub shard: Shard,
     pub permits: Semaphore,
+    pub passes: Arc<metrics::Passes>,
     pub shared: Shared,
 }
 
@@ -44,20 +46,31 @@ struct Worker<C: Controller> {
     uid: String,
     memory: C::Memory,
     finalized: bool,
+    finalizer_pause: FinalizerPause,
     failures: u32,
 }
 
-pub async fn run<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: Key, waker: Waker) -> Key {
+pub async fn run<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: Key, waker: Waker) {
     redact::scope(live(crew, watch, key, waker)).await
 }
 
-async fn live<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: Key, waker: Waker) -> Key {
+async fn live<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: Key, waker: Waker) {
     let kind = watch.kind().name.clone();
     let span =
         tracing::error_span!("pass", controllerKind = kind, namespace = key.namespace, name = key.name);
-    let (uid, memory) = Default::default();
-    let mut worker =
-        Worker { crew, watch, key, waker, handle: None, uid, memory, finalized: false, failures: 0 };
+    let (uid, memory, finalizer_pause) = Default::default();
+    let mut worker = Worker {
+        crew,
+        watch,
+        key,
+        waker,
+        handle: None,
+        uid,
+        memory,
+        finalized: false,
+        finalizer_pause,
+        failures: 0,
+    };
     let shutdown = worker.crew.shared.shutdown.clone();
     // Boxed, so that an idle worker does not hold the memory of a pass.
     while let Some(next) = worker.take_turn().instrument(span.clone()).boxed().await {
@@ -65,8 +78,12 @@ async fn live<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: 
             break;
         }
     }
-    metrics::forget_object(&kind, &worker.key.namespace, &worker.key.name);
-    worker.key
+}
+
+impl<C: Controller> Drop for Worker<C> {
+    fn drop(&mut self) {
+        metrics::forget_object(&self.watch.kind().name, &self.key.namespace, &self.key.name);
+    }
 }
 
 async fn wait(waker: &Waker, next: Next) {
@@ -80,40 +97,48 @@ impl<C: Controller> Worker<C> {
     /// `None` once the object is gone or the process is stopping.
     async fn take_turn(&mut self) -> Option<Next> {
         let crew = self.crew.clone();
+        let queued = crew.passes.enqueue();
         let _permit = crew.shared.shutdown.run_until_cancelled(crew.permits.acquire()).await?;
         // This pass will see whatever a wake-up so far was about.
         self.waker.0.notified().now_or_never();
-        let began = Instant::now();
-        let outcome = AssertUnwindSafe(self.load_and_step()).catch_unwind().await.unwrap_or_else(|_| {
+        let (began, running) = (Instant::now(), queued.start());
+        let (kind, key) = (self.watch.kind().clone(), self.key.clone());
+        let step = metrics::on_behalf_of(&kind.name, &key.namespace, &key.name, self.load_and_step());
+        let outcome = AssertUnwindSafe(step).catch_unwind().await.unwrap_or_else(|_| {
+            crew.passes.panics.inc();
             self.memory = C::Memory::default();
             Err(Error::Failed("the controller panicked".into()))
         });
-        metrics::observe_pass_duration(
-            &self.watch.kind().name,
-            &self.key.namespace,
-            &self.key.name,
-            began.elapsed(),
-        );
+        metrics::observe_pass_duration(&kind.name, &key.namespace, &key.name, began.elapsed());
         let (result, next) = match outcome {
             Ok(next) => {
                 self.failures = 0;
-                (if matches!(next, Some(Next::At(_))) { "requeue_after" } else { "success" }, next)
+                (
+                    if matches!(next, Some(Next::At(_))) {
+                        PassResult::RequeueAfter
+                    } else {
+                        PassResult::Success
+                    },
+                    next,
+                )
             }
             Err(error) => {
                 let earlier = self.failures;
                 self.failures = earlier.saturating_add(1);
                 let delay = crew.shared.options.backoff.after(earlier);
                 match error {
-                    Error::Superseded if earlier < IMMEDIATE_RESTARTS => ("requeue", Some(Next::At(began))),
-                    Error::Superseded => ("requeue", Some(Next::At(Instant::now() + delay))),
+                    Error::Superseded if earlier < IMMEDIATE_RESTARTS => {
+                        (PassResult::Requeue, Some(Next::At(began)))
+                    }
+                    Error::Superseded => (PassResult::Requeue, Some(Next::At(Instant::now() + delay))),
                     Error::Failed(error) => {
                         tracing::error!(%error, "Reconciliation failed, and will be tried again");
-                        ("error", Some(Next::At(Instant::now() + delay)))
+                        (PassResult::Error, Some(Next::At(Instant::now() + delay)))
                     }
                 }
             }
         };
-        metrics::count_pass(crew.settings.name, result);
+        running.finish(result);
         next
     }
 
@@ -128,6 +153,7 @@ impl<C: Controller> Worker<C> {
                 self.memory = C::Memory::default();
                 Ok(Some(Next::Done))
             }
+            Prepared::PausedUntil(end) => Ok(Some(Next::At(end))),
             Prepared::Due { object, finalize } => self.run_controller(object, finalize).await.map(Some),
         }
     }
@@ -143,6 +169,7 @@ impl<C: Controller> Worker<C> {
             client: shared.cluster.client.clone(),
             followed: Followed::new(&self.watch, self.key.clone(), on_change),
             settings: self.crew.settings.clone(),
+            shard: self.crew.shard.clone(),
             recorder: shared.recorder.clone(),
             waker: self.waker.clone(),
             jitter: shared.options.jitter,
@@ -153,14 +180,20 @@ impl<C: Controller> Worker<C> {
     /// Loads the object and stores the claim and the finalizer, so that both precede any outside write.
     async fn prepare(&mut self, handle: &mut Handle) -> Result<Prepared, Error> {
         let settings = self.crew.settings.clone();
-        handle.latest = handle.followed.read(&handle.client).await?;
+        let found = handle.followed.read(&handle.client).await?;
+        handle.latest = found.filter(|object| handle.shard.holds(&object.metadata));
         while let Some(object) = handle.latest.clone() {
             if self.uid != object.metadata.uid {
-                (self.uid, self.memory, self.finalized) =
-                    (object.metadata.uid.clone(), Default::default(), false);
+                self.uid = object.metadata.uid.clone();
+                (self.memory, self.finalized, self.finalizer_pause) = Default::default();
             }
             match (lifecycle::next_step(&settings, &object.metadata), &settings.claim) {
-                (Step::Reconcile, _) => return Ok(Prepared::Due { object, finalize: false }),
+                (Step::Reconcile, _) => {
+                    if C::UPSTREAM == Upstream::Flux {
+                        self.finalizer_pause.saw_finalizer(&settings, &object.metadata);
+                    }
+                    return Ok(Prepared::Due { object, finalize: false });
+                }
                 (Step::Finalize, _) if !self.finalized => {
                     return Ok(Prepared::Due { object, finalize: true });
                 }
@@ -170,7 +203,13 @@ impl<C: Controller> Worker<C> {
                 (Step::AddFinalizer, _) if C::CHOOSES_WHEN_TO_FINALIZE => {
                     return Ok(Prepared::Due { object, finalize: false });
                 }
-                (Step::AddFinalizer, _) => handle.set_finalizer(true).await?,
+                (Step::AddFinalizer, _) => {
+                    if let Some(end) = self.finalizer_pause.end(&settings, &object.metadata, Instant::now()) {
+                        tracing::info!("Paused for a minute: somebody has removed the finalizer");
+                        return Ok(Prepared::PausedUntil(end));
+                    }
+                    handle.set_finalizer(true).await?;
+                }
                 (Step::LeaveTo { operator }, Some(claim)) => {
                     let message = format!(
                         "The operator in {operator} manages this object, not the one in {}",
@@ -228,6 +267,9 @@ impl<C: Controller> Worker<C> {
             }
             Ok(_) => {}
         }
+        if C::Resource::conditions(&mut pass.status).is_some_and(|conditions| conditions.is_true(STALLED)) {
+            self.crew.passes.stalls.inc();
+        }
         let saved = pass.save().await;
         outcome.and_then(|next| saved.map(|()| next))
     }
@@ -251,6 +293,7 @@ impl<C: Controller> Worker<C> {
             conditions.set(STALLED, ConditionStatus::True, REASON, &message, stamp);
         }
         tracing::error!(error = message, "{STALL_LOG}");
+        self.crew.passes.stalls.inc();
         if let Some(handle) = self.handle.as_mut().filter(|_| status != saved) {
             handle.write_status::<C::Resource>(&saved, &status).await?;
             handle.emit(object, Event::error(REASON, message));
@@ -262,5 +305,6 @@ impl<C: Controller> Worker<C> {
 enum Prepared {
     Gone,
     Idle,
+    PausedUntil(Instant),
     Due { object: Arc<Whole>, finalize: bool },
 }

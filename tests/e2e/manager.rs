@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::kustomization::rig::{NS, SOURCE_API, annotation, condition, kustomization, object, with};
+use crate::kustomization::rig::{
+    NS, Rig, SOURCE_API, annotation, condition, config_map, kustomization, object, with,
+};
 use crate::support::{Cluster, ControlPlaneOptions, Controller, LOCKSTEP, eventually};
 
 async fn status_of(url: String) -> Option<u16> {
@@ -42,14 +44,80 @@ async fn it_is_ready_once_the_server_answers_starts_with_its_crd_and_stops_on_si
 }
 
 #[test]
-fn flags_alone_mean_run_and_one_that_is_not_implemented_is_refused_by_name() {
-    for (flag, name) in
-        [("--enable-leader-election", "--enable-leader-election"), ("--feature-gates=Other=true", "Other")]
-    {
-        let output = Command::new(LOCKSTEP).args(["--log-level=info", flag]).output().unwrap();
+fn flags_alone_mean_run_and_one_that_cannot_be_honoured_is_refused_by_name() {
+    for (flags, name) in [
+        ("--enable-pprof", "--enable-pprof"),
+        ("--feature-gates=Other=true", "Other"),
+        ("--watch-label-selector=a=*", "--watch-label-selector"),
+        ("--watch-all-namespaces=false --runtime-namespace=", "RUNTIME_NAMESPACE"),
+        ("--enable-leader-election --leader-election-lease-duration=30s", "--leader-election-renew-deadline"),
+    ] {
+        let mut command = Command::new(LOCKSTEP);
+        let output = command.arg("--kubeconfig=/nonexistent").args(flags.split(' ')).output().unwrap();
         let complaint = String::from_utf8(output.stderr).unwrap();
         assert!(!output.status.success() && complaint.contains(name), "{complaint}");
     }
+}
+
+#[tokio::test]
+async fn it_runs_on_every_flag_of_kustomize_controller_and_serves_the_series_of_its_dashboards() {
+    let flags = "--log-level=debug --log-level info --log-encoding=json --concurrent 4 --concurrent-ssa=4 \
+        --requeue-dependency=5s --http-retry=9 --min-retry-delay=750ms --max-retry-delay=15m \
+        --interval-jitter-percentage=5 --kube-api-qps -1 --kube-api-burst=300 --watch-all-namespaces \
+        --watch-label-selector= --watch-configs-label-selector=owner!=helm --no-cross-namespace-refs=true \
+        --no-remote-bases=True --insecure-kubeconfig-exec=false --insecure-kubeconfig-tls=0 \
+        --default-service-account= --default-decryption-service-account= --default-kubeconfig-service-account= \
+        --sops-age-secret= --sops-vault-configmap= --token-cache-max-size=0 --token-cache-max-duration=1h \
+        --override-manager=helm --override-manager=argo --custom-apply-stage-kinds=ServiceAccount \
+        --enable-leader-election --leader-election-release-on-cancel=true --leader-election-lease-duration=35s \
+        --leader-election-renew-deadline=30s --leader-election-retry-period=5s --health-addr=0 \
+        --feature-gates=CacheSecretsAndConfigMaps=true,DisableStatusPollerCache=false \
+        --feature-gates=CancelHealthCheckOnNewRevision=true";
+    let rig = Rig::start_with(&Vec::from_iter(flags.split(' ')), false).await;
+    rig.deploy("app", json!({}), &[config_map("a", "1"), config_map("b", "1")]).await;
+    assert_eq!(status_of(format!("http://{}/healthz", rig.controller.health_address)).await, None);
+    for series in [
+        r#"gotk_reconcile_duration_seconds_sum{kind="Kustomization",name="app",namespace="default"}"#,
+        r#"controller_runtime_reconcile_total{controller="kustomization",result="requeue_after"}"#,
+        r#"controller_runtime_reconcile_time_seconds_count{controller="gitrepository"}"#,
+        r#"controller_runtime_max_concurrent_reconciles{controller="kustomization"}"#,
+        r#"workqueue_work_duration_seconds_count{controller="kustomization",name="kustomization"}"#,
+        r#"rest_client_requests_total{code="200",method="PATCH"}"#,
+        r#"lockstep_request_duration_seconds_count{method="PATCH"}"#,
+        r#"lockstep_watches{kind="ConfigMap",state="up"}"#,
+        r#"lockstep_cached_objects{kind="ConfigMap"}"#,
+        "process_cpu_seconds_total",
+        "process_resident_memory_bytes",
+    ] {
+        eventually(series, async || {
+            let text = rig.metrics().await;
+            let value = text.lines().find_map(|line| line.strip_prefix(series)?.trim().parse::<f64>().ok());
+            value.filter(|value| *value > 0.0)
+        })
+        .await;
+    }
+    assert!(rig.metrics().await.contains("workqueue_longest_running_processor_seconds{"));
+}
+
+#[tokio::test]
+async fn removing_the_finalizer_and_then_deleting_leaves_the_objects() {
+    let rig = Rig::start().await;
+    let app = rig.deploy("app", json!({}), &[config_map("kept", "1")]).await;
+    let remove_finalizer = async |times| {
+        app.patch(json!({"metadata": {"finalizers": null}})).await;
+        eventually("the pause", async || {
+            rig.controller.log().matches("removed the finalizer").count() >= times
+        })
+        .await;
+    };
+    remove_finalizer(1).await;
+    app.reconcile().await;
+    let guarded = rig.live(&kustomization("app", json!({}))).await.unwrap();
+    assert_eq!(guarded["metadata"]["finalizers"], json!(["finalizers.fluxcd.io"]));
+
+    remove_finalizer(rig.controller.log().matches("removed the finalizer").count() + 1).await;
+    app.delete().await;
+    assert!(!app.exists().await && rig.is_intact(&config_map("kept", "1")).await);
 }
 
 const CLAIM: &str = "example.com/operator";

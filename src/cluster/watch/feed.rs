@@ -34,7 +34,7 @@ pub struct Feed<T> {
 }
 
 impl<T: View> Feed<T> {
-    pub async fn run(self, kube: kube::Client, scope: Scope) {
+    pub async fn run(self, kube: kube::Client, scope: Scope, namespace: Option<Arc<str>>) {
         if !self.kind.watchable {
             return self.listed.cancel();
         }
@@ -44,7 +44,11 @@ impl<T: View> Feed<T> {
             Scope::Labelled(label) => config.labels(label),
             Scope::Named(name) => config.fields(&format!("metadata.name={name}")),
         };
-        self.watch_forever(kube::Api::all_with(kube, &*self.kind), config).await;
+        let api = match namespace {
+            Some(namespace) => kube::Api::namespaced_with(kube, &namespace, &*self.kind),
+            None => kube::Api::all_with(kube, &*self.kind),
+        };
+        self.watch_forever(api, config).await;
     }
 
     /// A watcher that resumes after an error does not say when it has caught up. A new list does.

@@ -18,6 +18,7 @@ pub(super) use store::Shown;
 use store::Store;
 
 use super::{Error, Key, Kind};
+use crate::metrics;
 
 /// How long a new user waits for the first list, which saves it a request per object.
 const FIRST_LIST_PATIENCE: Duration = Duration::from_secs(1);
@@ -54,11 +55,14 @@ type Running = HashMap<(TypeId, Kind, Scope), Weak<dyn Any + Send + Sync>>;
 pub struct Watches {
     kube: kube::Client,
     running: Arc<Mutex<Running>>,
+    namespace: Option<Arc<str>>,
 }
 
 pub struct Watch<T> {
     kind: Arc<Kind>,
     scope: Scope,
+    /// The only one that it sees.
+    namespace: Option<Arc<str>>,
     store: Arc<Mutex<Store<T>>>,
     /// Fires once the first list has arrived or failed.
     listed: CancellationToken,
@@ -68,7 +72,16 @@ pub struct Watch<T> {
 
 impl Watches {
     pub(super) fn new(kube: kube::Client) -> Self {
-        Self { kube, running: Arc::default() }
+        Self { kube, running: Arc::default(), namespace: None }
+    }
+
+    /// Watches of namespaced kinds then see this namespace alone, and cannot tell of any other.
+    pub fn confine_to(&mut self, namespace: &str) {
+        (self.running, self.namespace) = (Arc::default(), Some(namespace.into()));
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
     }
 
     /// Joins the watch, starting it if nobody else holds it.
@@ -80,11 +93,25 @@ impl Watches {
         }
         let scope = name.2.clone();
         let store = Arc::new(Mutex::new(Store::new(scope != Scope::Subscribed)));
-        let listed = CancellationToken::new();
+        let probed = Arc::downgrade(&store);
+        metrics::track_watch(&kind.name, move || Some(probed.upgrade()?.lock().state()));
+        let (listed, namespace) =
+            (CancellationToken::new(), self.namespace.clone().filter(|_| kind.namespaced));
         let feed = feed::Feed { kind: kind.clone(), store: store.clone(), listed: listed.clone() };
-        let _feed = AbortOnDropHandle::new(tokio::spawn(feed.run(self.kube.clone(), scope.clone())));
-        let watch =
-            Arc::new(Watch { kind: kind.clone(), scope, store, listed, began: Instant::now(), _feed });
+        let _feed = AbortOnDropHandle::new(tokio::spawn(feed.run(
+            self.kube.clone(),
+            scope.clone(),
+            namespace.clone(),
+        )));
+        let watch = Arc::new(Watch {
+            kind: kind.clone(),
+            scope,
+            namespace,
+            store,
+            listed,
+            began: Instant::now(),
+            _feed,
+        });
         running.retain(|_, watch| watch.strong_count() > 0);
         running.insert(name, Arc::<Watch<T>>::downgrade(&watch));
         watch
@@ -127,7 +154,8 @@ impl<T: View> Watch<T> {
     }
 
     pub(super) fn shown(&self, key: &Key) -> Shown<T> {
-        self.store.lock().shown(key)
+        let is_beyond = self.namespace.as_deref().is_some_and(|only| only != key.namespace);
+        if is_beyond { Shown::Down } else { self.store.lock().shown(key) }
     }
 
     pub(super) fn lists_completed(&self) -> u64 {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Key, Listener};
+use crate::metrics::WatchState;
 
 /// What a watch says of one object.
 #[derive(Debug, PartialEq)]
@@ -52,6 +53,10 @@ impl<T> Store<T> {
 
     pub fn wants(&self, key: &Key) -> bool {
         self.keeps_all || self.slots.contains_key(key)
+    }
+
+    pub fn state(&self) -> WatchState {
+        WatchState { objects: self.slots.len(), is_up: self.up }
     }
 
     pub fn lists_completed(&self) -> u64 {

@@ -20,7 +20,7 @@ use crate::api::git_repository::{GitRepository, GitRepositorySpec, GitRepository
 use crate::api::names::{FINALIZER, REQUESTED_AT};
 use crate::api::{Artifact, Time};
 use crate::cluster::{Client, Key, Kind};
-use crate::manager::{Backoff, Controller, Error, Event, Managed, Next, Pass, STALL_LOG, Settings};
+use crate::manager::{Backoff, Controller, Error, Event, Managed, Next, Pass, STALL_LOG, Settings, Upstream};
 use crate::source::git::{self, Git, Reference, Remote, Request, Snapshot};
 use crate::source::{self, Algorithm, Digest, Limits, PackOptions, Storage, blocking};
 use failure::Failure;
@@ -50,6 +50,8 @@ impl Controller for GitRepositories {
     type Resource = GitRepository;
     /// Failed passes in a row.
     type Memory = u32;
+
+    const UPSTREAM: Upstream = Upstream::Flux;
 
     fn settings(&self) -> Settings {
         Settings {

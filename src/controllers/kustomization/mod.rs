@@ -28,7 +28,7 @@ use crate::api::kustomization::{Kustomization, KustomizationSpec, KustomizationS
 use crate::api::names;
 use crate::cluster::{Cluster, Key};
 use crate::credentials;
-use crate::manager::{self, Controller, Managed, Next, Settings};
+use crate::manager::{self, Controller, Managed, Next, Settings, Upstream};
 use crate::render::Renderer;
 use crate::source::Artifacts;
 use crate::sync::{self, Target};
@@ -97,6 +97,8 @@ impl Managed for Kustomization {
 impl Controller for Kustomizations {
     type Resource = Kustomization;
     type Memory = memory::Memory;
+
+    const UPSTREAM: Upstream = Upstream::Flux;
 
     fn settings(&self) -> Settings {
         Settings {

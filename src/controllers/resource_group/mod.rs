@@ -20,7 +20,7 @@ use crate::api::config_sync::{self, INVENTORY_ID_LABEL, MANAGED_BY, MANAGED_BY_L
 use crate::api::resource_group::{ResourceGroup, ResourceGroupSpec, ResourceGroupStatus};
 use crate::cluster::Cluster;
 use crate::kustomize::LabelSelector;
-use crate::manager::{self, Controller, Managed, Next, Settings};
+use crate::manager::{self, Controller, Managed, Next, Settings, Upstream};
 use crate::metrics::{self, GroupGauges};
 use members::{Members, Refreshed};
 use pace::Pace;
@@ -75,6 +75,8 @@ impl Managed for ResourceGroup {
 impl Controller for ResourceGroups {
     type Resource = ResourceGroup;
     type Memory = Memory;
+
+    const UPSTREAM: Upstream = Upstream::ConfigSync;
 
     // The applier's half of the handshake is a write of the status.
     const ANY_CHANGE_IS_A_TRIGGER: bool = true;

@@ -23,7 +23,7 @@ use crate::api::config_sync::{self, DELETION_POLICY, INVENTORY_ID_LABEL, SYSTEM_
 use crate::api::rsync::{Overrides, RSyncStatus, RepoSync, RepoSyncSpec, RootSync, RootSyncSpec};
 use crate::api::{GoDuration, InvalidDuration, Time};
 use crate::cluster::{self, Cluster, Followed, Key, Kind, Scope, Summary};
-use crate::manager::{self, Backoff, Controller, Event, Managed, Manager, Next, Pass, Settings};
+use crate::manager::{self, Backoff, Controller, Event, Managed, Manager, Next, Pass, Settings, Upstream};
 use crate::sync::{self, Ledger};
 use destroy::{Progress, warn_left_behind};
 
@@ -131,6 +131,7 @@ impl<K: RSync> Controller for RSyncFinalizer<K> {
     type Resource = K;
     type Memory = Memory;
 
+    const UPSTREAM: Upstream = Upstream::ConfigSync;
     const ANY_CHANGE_IS_A_TRIGGER: bool = true;
     const CHOOSES_WHEN_TO_FINALIZE: bool = true;
 

@@ -50,3 +50,31 @@ async fn post(client: &reqwest::Client, url: &Url, body: &Value) -> reqwest::Res
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use axum::http::StatusCode;
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_fault_of_the_receiver_is_retried_and_a_duplicate_is_no_failure() {
+        crate::source::http::install_tls_provider();
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        for (answers, succeeds) in [(vec![202, 503], true), (vec![400], false), (vec![429], true)] {
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = format!("http://{}/", listener.local_addr().unwrap()).parse().unwrap();
+            // Taken from the end. One request too many panics.
+            let answers = Arc::new(Mutex::new(answers));
+            let left = answers.clone();
+            let answer = async move || StatusCode::from_u16(left.lock().pop().unwrap()).unwrap();
+            tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+            let outcome = post(&client, &url, &json!({})).await.map_err(|error| error.status());
+            assert_eq!(outcome, if succeeds { Ok(()) } else { Err(Some(StatusCode::BAD_REQUEST)) });
+            assert!(answers.lock().is_empty());
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Whether a controller's CRD is there. Rights that end at one namespace cannot read a CRD, and then
+//! discovery has to tell.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Waker;
+use crate::cluster::{Client, Cluster, Error, Followed, Key, Kind, Scope, Summary};
+use crate::health::Status;
+
+/// How often to ask for a CRD that cannot be watched.
+const POLL: Duration = Duration::from_secs(5);
+
+pub struct Definition {
+    client: Client,
+    kind: Arc<Kind>,
+    followed: Followed<Summary>,
+    changed: Waker,
+}
+
+impl Definition {
+    pub fn follow(cluster: &Cluster, kind: &Arc<Kind>) -> Self {
+        let (key, changed) = (kind.definition(), Waker::default());
+        let watch =
+            cluster.watches.of(&Arc::new(Kind::custom_resource_definition()), Scope::Named(key.name.clone()));
+        let waker = changed.clone();
+        Self {
+            client: cluster.client.clone(),
+            kind: kind.clone(),
+            followed: Followed::new(&watch, key, move |_, _| waker.wake()),
+            changed,
+        }
+    }
+
+    pub async fn until_installed_is(&mut self, wanted: bool) {
+        self.followed.watch().started().await;
+        let mut told = false;
+        loop {
+            let crd = self.followed.key().name.clone();
+            match self.is_installed().await {
+                Ok(installed) if installed == wanted => return,
+                Ok(false) if !std::mem::replace(&mut told, true) => {
+                    tracing::info!(crd, "Waiting for the CRD")
+                }
+                Ok(_) => {}
+                Err(error) => tracing::error!(crd, %error, "Cannot read the CRD"),
+            }
+            tokio::select! {
+                () = self.changed.0.notified() => {}
+                () = tokio::time::sleep(POLL) => {}
+            }
+        }
+    }
+
+    /// One that is being deleted counts: its objects have yet to be finalized.
+    async fn is_installed(&mut self) -> Result<bool, Error> {
+        match self.followed.read(&self.client).await {
+            Ok(crd) => Ok(crd.is_some_and(|crd| crd.terminating || crd.health.status == Status::Current)),
+            Err(error) if error.is_forbidden() => self.client.offers(&self.kind, "list").await,
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Asks the server whether the kind's CRD is being deleted.
+pub async fn is_definition_going(client: &Client, kind: &Kind) -> Result<bool, Error> {
+    match is_going(client, &Kind::custom_resource_definition(), &kind.definition()).await {
+        // The server stops offering `create` when the deletion begins.
+        Err(error) if error.is_forbidden() => Ok(!client.offers(kind, "create").await?),
+        answer => answer,
+    }
+}
+
+pub async fn is_going(client: &Client, kind: &Kind, key: &Key) -> Result<bool, Error> {
+    let object: Option<Value> = client.get(kind, key).await?;
+    Ok(object.is_none_or(|object| object["metadata"]["deletionTimestamp"].is_string()))
+}
