@@ -31,6 +31,8 @@ fn flux_definition<K: CustomResourceExt>(mut columns: Vec<Value>) -> Value {
         column("Status", "string", &format!("{ready}.message")),
     ]);
     let mut definition = definition::<K>(columns, &[]);
+    // How the flux CLI finds the CRDs to check and to uninstall.
+    definition["metadata"]["labels"] = json!({"app.kubernetes.io/part-of": "flux"});
     // Until a controller has seen the object, kstatus must not take it for current.
     let schema = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});

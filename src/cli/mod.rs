@@ -2,6 +2,7 @@
 
 mod build;
 mod crds;
+mod install;
 mod run;
 mod sandbox;
 
@@ -31,6 +32,8 @@ enum Command {
     Build(build::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
+    /// Print an installation, for `kubectl apply --server-side -f -`, or a patch for Flux or Config Sync
+    Install(install::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -40,6 +43,7 @@ pub fn main() -> ExitCode {
         Command::Sandbox(args) => sandbox::run(args),
         Command::Build(args) => build::run(args),
         Command::Crds(args) => crds::run(args),
+        Command::Install(args) => install::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

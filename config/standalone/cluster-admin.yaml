@@ -1,8 +1,3 @@
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: lockstep
----
 # A repository may hold any kind, roles included, so no narrower role would do.
 # To confine one Kustomization, give it a spec.serviceAccountName.
 apiVersion: rbac.authorization.k8s.io/v1

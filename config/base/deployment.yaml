@@ -2,8 +2,11 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: lockstep
+  labels:
+    # How `flux check`, `flux version` and `flux logs` find it.
+    app.kubernetes.io/part-of: flux
 spec:
-  # Two processes must never prune at once, not even during a rollout.
+  # Artifacts are on the disk of the Pod that made them, so the Service must reach no other.
   replicas: 1
   strategy:
     type: Recreate
@@ -28,11 +31,12 @@ spec:
           type: RuntimeDefault
       containers:
         - name: manager
-          image: lockstep
+          image: lockstep:0.1.0
           args:
             - run
             - --controllers=kustomization,resource-group,rsync-finalizer,git-repository
             - --storage-adv-addr=lockstep.$(RUNTIME_NAMESPACE).svc:9090
+            - --enable-leader-election
           env:
             - name: RUNTIME_NAMESPACE
               valueFrom:
