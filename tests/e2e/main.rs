@@ -9,6 +9,7 @@ mod config_sync;
 mod control_plane;
 mod crds;
 mod faults;
+mod flux;
 mod git;
 mod git_repository;
 mod install;
