@@ -9,6 +9,8 @@ pub mod cause;
 
 pub mod http_client;
 
+pub mod listing;
+
 pub mod manifest;
 
 pub mod api;

@@ -1,5 +1,6 @@
 //! The Prometheus series, under the names that the dashboards of Flux and Config Sync query.
 
+mod owners;
 mod passes;
 mod process;
 mod tokens;
@@ -13,6 +14,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets_range};
 use prometheus_client::registry::Registry;
 
+pub use owners::OwnerSeries;
 pub use passes::{PassResult, Passes};
 pub use process::{WatchState, set_leading, track_watch};
 pub use tokens::{count_cached_tokens, count_token_request, on_behalf_of};
@@ -57,6 +59,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     };
     // The library adds `_total` to the name of a counter.
     let registry = &mut metrics.registry;
+    owners::register(registry);
     registry.register("gotk_reconcile_duration_seconds", "Length of a pass", metrics.pass_durations.clone());
     passes::register(registry);
     process::register(registry);

@@ -10,6 +10,9 @@ pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
 pub const HEALTHY: &str = "Healthy";
 pub const PRUNE_HELD: &str = "PruneHeld";
+pub const PRUNE_WAITING: &str = "PruneWaiting";
+pub const OVERLAP: &str = "Overlap";
+pub const DRIFTED: &str = "Drifted";
 
 pub const PROGRESSING: &str = "Progressing";
 pub const PROGRESSING_WITH_RETRY: &str = "ProgressingWithRetry";

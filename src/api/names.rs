@@ -26,6 +26,15 @@ pub const CONFIRM_PRUNE: &str = "lockstep.dev/prune";
 /// On a Kustomization, the token that releases the deletions it holds.
 pub const APPROVE_PRUNE: &str = "lockstep.dev/approve-prune";
 
+/// On a Kustomization: `repair`, `interval` or `report`.
+pub const DRIFT_MODE: &str = "lockstep.dev/drift";
+
+/// `partial` on a Kustomization applies the objects that pass their dry-run when others do not.
+pub const APPLY_MODE: &str = "lockstep.dev/apply";
+
+/// On a Kustomization, the cluster that its inventory describes. Without it, that is the local one.
+pub const CLUSTER: &str = "lockstep.dev/cluster";
+
 /// Annotations with this prefix are copied to an object's events.
 pub const EVENT_METADATA_PREFIX: &str = "event.toolkit.fluxcd.io/";
 

@@ -209,6 +209,18 @@ impl Client {
         }
     }
 
+    /// Asks the server whether this identity may write an object.
+    pub async fn may_patch(&self, kind: &Kind, key: &Key) -> Result<bool, Error> {
+        let attributes = json!({
+            "verb": "patch", "group": kind.group, "resource": kind.plural,
+            "namespace": &*key.namespace, "name": &*key.name,
+        });
+        let review = json!({"spec": {"resourceAttributes": attributes}}).to_string();
+        let request = Request::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
+        let answer = self.send(request.header(CONTENT_TYPE, JSON), review.into()).await?;
+        Ok(serde_json::from_slice::<Value>(&answer)?["status"]["allowed"] == true)
+    }
+
     pub async fn ping(&self) -> Result<(), Error> {
         self.send(Request::get("/version"), Bytes::new()).await.map(drop)
     }

@@ -27,6 +27,8 @@ struct Catalog {
     kinds: HashMap<String, Vec<Arc<Kind>>>,
     /// Groups with a version that the server could not ask, so that a missing kind proves nothing.
     stale_groups: HashSet<String>,
+    /// The kinds that have a status subresource.
+    with_status: HashSet<Arc<Kind>>,
 }
 
 impl Discovery {
@@ -83,9 +85,29 @@ impl Discovery {
         Ok(kinds.filter(|kind| seen.insert((&kind.group, &kind.plural))).cloned().collect())
     }
 
+    /// Whether a catalog requested after `since` has the kind at this version.
+    pub async fn serves(
+        &self,
+        group: &str,
+        kind: &str,
+        version: &str,
+        since: Instant,
+    ) -> Result<bool, Error> {
+        match self.catalog_since(since).await?.find(group, kind, Some(version)) {
+            Err(Error::NotServed { .. }) => Ok(false),
+            found => found.map(|_| true),
+        }
+    }
+
+    /// Whether the last catalog gave the kind a status subresource.
+    pub fn has_status(&self, kind: &Kind) -> bool {
+        self.0.catalog.lock().with_status.contains(kind)
+    }
+
     /// For callers that were told that a path from the catalog is not served.
     pub fn invalidate(&self) {
-        *self.0.catalog.lock() = Arc::default();
+        let mut catalog = self.0.catalog.lock();
+        *catalog = Arc::new(Catalog { with_status: catalog.with_status.clone(), ..Catalog::default() });
     }
 
     /// A CRD is missing from discovery while it serves no version, and for a moment after it or the
@@ -143,14 +165,18 @@ impl Catalog {
                     self.stale_groups.insert(group.clone());
                 }
                 let kinds = version.resources.into_iter().filter_map(|resource| {
-                    Some(Arc::new(Kind {
+                    let kind = Arc::new(Kind {
                         group: group.clone(),
                         version: version.version.clone()?,
                         name: resource.response_kind?.kind?,
                         plural: resource.resource?,
                         namespaced: resource.scope? == "Namespaced",
                         watchable: resource.verbs.iter().any(|verb| verb == "watch"),
-                    }))
+                    });
+                    let has_status =
+                        resource.subresources.iter().any(|it| it.subresource.as_deref() == Some("status"));
+                    self.with_status.extend(has_status.then(|| kind.clone()));
+                    Some(kind)
                 });
                 self.kinds.entry(group.clone()).or_default().extend(kinds);
             }

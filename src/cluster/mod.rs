@@ -23,6 +23,9 @@ pub use summary::{Fingerprint, Summary, comparable_fields};
 pub use watch::{Listener, Scope, Subscription, View, Watch, Watches};
 pub use whole::{Metadata, Whole};
 
+/// The address of the controller's own cluster.
+pub const LOCAL: &str = "local";
+
 /// One API server, as the controller's own identity sees it. Clones share everything.
 #[derive(Clone)]
 pub struct Cluster {
@@ -38,7 +41,7 @@ impl Cluster {
     pub fn new(kube: kube::Client) -> Self {
         let client = Client::new(kube.clone());
         let (discovery, watches) = (Discovery::new(client.clone()), Watches::new(kube));
-        Self { client, discovery, watches, address: "local".into(), pooled: None }
+        Self { client, discovery, watches, address: LOCAL.into(), pooled: None }
     }
 
     /// `local` for the controller's own cluster, and otherwise the server's URL, without credentials.

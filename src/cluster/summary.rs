@@ -1,6 +1,7 @@
 //! The little that is kept of a managed object. Never its content, so never Secret data.
 
 use std::hash::{BuildHasher, RandomState};
+use std::num::NonZero;
 use std::sync::LazyLock;
 
 use k8s_openapi::jiff::Timestamp;
@@ -24,6 +25,8 @@ pub struct Summary {
     pub terminating: bool,
     /// A Job or Pod that has run to its end.
     pub finished: bool,
+    /// When it was created, in seconds, if it has no status.
+    bare_since: Option<NonZero<u32>>,
     pub health: Verdict,
     pub member: MemberFacts,
 }
@@ -73,6 +76,10 @@ pub fn comparable_fields(kind: &Kind, object: Value) -> Map<String, Value> {
 }
 
 impl Summary {
+    pub fn without_status_since(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.bare_since?.get().into()).ok()
+    }
+
     pub fn new(kind: &Kind, object: Value) -> Self {
         let (metadata, now) = (&object["metadata"], Timestamp::now());
         let health = health::assess(&kind.group, &kind.name, &object, now);
@@ -86,6 +93,8 @@ impl Summary {
             version: metadata["resourceVersion"].as_str().and_then(|version| version.parse().ok()),
             terminating: metadata["deletionTimestamp"].is_string(),
             finished,
+            bare_since: health::without_status_since(&object)
+                .and_then(|it| NonZero::new(it.as_second().try_into().ok()?)),
             health,
             member: MemberFacts::of(kind, &object, now),
             fingerprint: Fingerprint::of(kind, object),

@@ -12,7 +12,7 @@ pub struct Condition<'a> {
     pub kind: &'a str,
     pub status: &'a str,
     pub reason: &'a str,
-    message: &'a str,
+    pub message: &'a str,
 }
 
 impl<'a> Conditions<'a> {

@@ -1,11 +1,14 @@
-//! Whether an object is healthy, by the rules of kstatus and of Flux's reader for Jobs.
+//! Whether an object is healthy, by the rules of kstatus and of Flux's reader for Jobs, or by CEL.
 //!
 //! An object goes in and a verdict comes out: nothing here reads a cluster or a clock.
 
+pub mod cel;
 mod conditions;
+mod custom;
 mod kinds;
 #[cfg(test)]
 mod tests;
+mod trouble;
 mod workloads;
 
 use std::fmt;
@@ -14,6 +17,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use conditions::Conditions;
+pub use custom::{CustomRule, CustomRules};
+pub use trouble::{trouble_of, troubled_pod};
 
 /// Only `Current` passes a health check, and only `Failed` ends one early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -108,6 +113,12 @@ pub fn changes_at(group: &str, kind: &str, object: &Value) -> Option<Timestamp> 
     ((group, kind) == ("", "Pod")).then(|| kinds::fails_unscheduled_at(object)).flatten()
 }
 
+/// When an object was created, if nothing has given it a status since.
+pub fn without_status_since(object: &Value) -> Option<Timestamp> {
+    let is_bare = object["status"].as_object().is_none_or(|status| status.is_empty());
+    is_bare.then(|| text(&object["metadata"]["creationTimestamp"]).parse().ok())?
+}
+
 /// Whether this Pod fails the StatefulSet or ReplicaSet that is waiting for it.
 /// A Pod that is terminating or unschedulable does not, since both tend to pass.
 pub fn is_crash_looping(pod: &Value) -> bool {
@@ -119,6 +130,10 @@ fn judge_metadata(kind: &str, object: &Value) -> Option<Verdict> {
     if !text(&object["metadata"]["deletionTimestamp"]).is_empty() {
         return Some(Verdict::new(Status::Terminating, "it is being deleted"));
     }
+    judge_generation(kind, object)
+}
+
+fn judge_generation(kind: &str, object: &Value) -> Option<Verdict> {
     let generation = object["metadata"]["generation"].as_i64()?;
     match object["status"].get("observedGeneration")?.as_i64() {
         None => Some(Verdict::new(Status::Unknown, "status.observedGeneration is not an integer")),

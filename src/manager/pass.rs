@@ -49,6 +49,16 @@ impl<K: Managed> Pass<K> {
         &self.loaded.metadata
     }
 
+    /// As it was when the pass began.
+    pub fn object(&self) -> &Whole {
+        &self.loaded
+    }
+
+    /// Fails as superseded if the object has changed. Only the next pass reads the new value.
+    pub async fn annotate(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        self.handle.write_metadata(json!({"annotations": {name: value}})).await
+    }
+
     pub fn annotation(&self, name: &str) -> Option<&str> {
         self.metadata().annotations.get(name).map(String::as_str)
     }

@@ -43,6 +43,11 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     table
 });
 
+/// Whether Flux sends this kind through its Go type.
+pub fn is_built_in(api_version: &str, kind: &str) -> bool {
+    TABLE.kinds.contains_key(&(api_version, kind))
+}
+
 /// Leaves other kinds as they are.
 pub fn round_trip(api_version: &str, kind: &str, object: &mut Value) {
     if let Some(name) = TABLE.kinds.get(&(api_version, kind)) {

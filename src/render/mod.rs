@@ -20,6 +20,7 @@ mod substitute;
 #[cfg(test)]
 mod tests;
 
+pub use builtin_types::is_built_in;
 pub use error::{Error, Problem};
 pub use pipeline::Rendered;
 pub use renderer::Renderer;

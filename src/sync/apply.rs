@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::check::{Check, Checked, Write};
+use super::check::Write;
 use super::health::POLL_INTERVAL;
 use super::ledger::{Item, Ledger};
 use super::order::{Stage, by_rank, is_crd, rank};
-use super::repair::{Need, Standing, Verified};
-use super::write::{Written, write};
-use super::{Change, Failure, Inventory, Target};
+use super::repair::Need;
+
+use super::{Change, DriftMode, Failure, Inventory, Target};
+use crate::listing::abridged;
 use crate::manifest::ObjectId;
 
 const STAGE_TIMEOUT: Duration = Duration::from_secs(60);
+const AWAITED_SHOWN: usize = 3;
 
 /// Discovery lists a CRD a moment after it is established.
 const DISCOVERY_RETRY_MILLIS: [u64; 5] = [0, 20, 50, 200, 500];
@@ -38,8 +40,8 @@ pub struct Applied<E> {
 }
 
 pub enum Stop<E> {
-    /// To be run again when the ledger wakes its owner, and at the latest at this instant.
-    Waiting(Instant),
+    /// To be run again when the ledger wakes its owner, and at the latest at this instant. With what it waits for.
+    Waiting(Instant, String),
     Failed(Vec<Failure>),
     NotRecorded(E),
 }
@@ -52,6 +54,19 @@ struct Run<'a, J> {
     /// Entries that this run recorded ahead, and whose objects it has not yet tried to write.
     recorded_ahead: HashSet<String>,
     changes: Vec<Change>,
+    failures: Vec<Failure>,
+}
+
+impl<J: Journal> Run<'_, J> {
+    /// Ends the run at its first failures, unless it is to apply what it can.
+    fn note(&mut self, failures: Vec<Failure>) -> Result<(), Stop<J::Error>> {
+        self.failures.extend(failures);
+        if self.target.policy.is_partial { Ok(()) } else { self.conclude() }
+    }
+
+    fn conclude(&mut self) -> Result<(), Stop<J::Error>> {
+        if self.failures.is_empty() { Ok(()) } else { Err(Stop::Failed(std::mem::take(&mut self.failures))) }
+    }
 }
 
 impl Ledger {
@@ -64,12 +79,13 @@ impl Ledger {
         journal: &mut J,
     ) -> Applied<J::Error> {
         let (needs, next_repair) = self.plan(target);
-        let mut run = Run { target, journal, inventory, recorded_ahead: HashSet::new(), changes: Vec::new() };
+        let (recorded_ahead, changes, failures) = Default::default();
+        let mut run = Run { target, journal, inventory, recorded_ahead, changes, failures };
         let stopped = self.apply_stages(&mut run, &needs).await.err();
         if stopped.is_some() {
             run.inventory.retain(|id, _| !run.recorded_ahead.contains(id));
         }
-        if !matches!(stopped, Some(Stop::Waiting(_))) {
+        if !matches!(stopped, Some(Stop::Waiting(..))) {
             self.stage_wait = None;
         }
         Applied { changes: run.changes, stopped, next_repair }
@@ -87,7 +103,13 @@ impl Ledger {
                 Some(&**namespace) == own_namespace
                     || (id.is_rbac() && own_rbac.contains(&live.kind().id(live.key())))
             };
-            standing.need(id, &live.cached(), now, runs_the_controller)
+            let is_contested =
+                || !self.contested.is_empty() && self.contested.contains(&live.kind().id(live.key()));
+            let mode = match target.policy.drift {
+                DriftMode::Repair if is_contested() => DriftMode::Interval,
+                mode => mode,
+            };
+            standing.need(id, &live.cached(), now, mode, runs_the_controller)
         });
         let needs: Vec<_> = needs.collect();
         let later =
@@ -115,7 +137,7 @@ impl Ledger {
         run: &mut Run<'_, J>,
         needs: &[bool],
     ) -> Result<(), Stop<J::Error>> {
-        let is_scheduled = self.stage_wait.is_some()
+        let mut awaits_stages = self.stage_wait.is_some()
             || self.items.iter().any(|item| item.standing.due && !item.is_confirmed());
         // Following all at once starts the watches together, and lets one write record every stage.
         // What fails here is tried again, and reported, when its stage comes.
@@ -126,18 +148,22 @@ impl Ledger {
                 ..self.items.partition_point(|i| i.stage <= stage);
             let mut failures = self.follow_after_definitions(run.target, range.clone(), began).await;
             let writes = self.check_stage(run.target, range.clone(), needs, &mut failures).await;
-            if !failures.is_empty() {
-                return Err(Stop::Failed(failures));
-            }
+            run.note(failures)?;
             if !writes.is_empty() {
                 self.record(run).await?;
                 self.write_stage(run, stage, writes).await?;
             }
-            if is_scheduled && stage.is_awaited() {
-                self.await_stage(run.target, stage, range).await?;
+            if awaits_stages && stage.is_awaited() {
+                match self.await_stage(run.target, stage, range).await {
+                    Err(Stop::Failed(timeout)) => {
+                        run.note(timeout)?;
+                        awaits_stages = false;
+                    }
+                    outcome => outcome?,
+                }
             }
         }
-        Ok(())
+        run.conclude()
     }
 
     async fn follow(&mut self, target: &Target<'_>, range: Range<usize>, since: Instant) -> Vec<Failure> {
@@ -227,8 +253,8 @@ impl Ledger {
             .iter_mut()
             .enumerate()
             .filter_map(|(index, item)| Some((item, writes.next_if(|(i, _)| *i == index)?.1)));
-        let (mut failures, mut terminating) = (Vec::new(), Vec::new());
         for of_one_rank in by_rank(pending, |(item, _)| rank(&item.object.id)) {
+            let (mut failures, mut terminating) = (Vec::new(), Vec::new());
             // A write that fails may still have happened, so its entry stays.
             for (item, _) in &of_one_rank {
                 run.recorded_ahead.remove(&item.id().to_inventory_id());
@@ -243,9 +269,7 @@ impl Ledger {
                     Err(failure) => failures.push(failure),
                 }
             }
-            if !failures.is_empty() {
-                return Err(Stop::Failed(failures));
-            }
+            run.note(failures)?;
             if !terminating.is_empty() {
                 return Err(self.wait(stage, Some(Instant::now() + POLL_INTERVAL), &terminating));
             }
@@ -281,63 +305,18 @@ impl Ledger {
         self.stage_wait = Some((stage, since));
         let deadline = since + STAGE_TIMEOUT;
         if now < deadline {
-            return Stop::Waiting(next_poll.map_or(deadline, |poll| poll.min(deadline)));
+            let until = next_poll.map_or(deadline, |poll| poll.min(deadline));
+            return Stop::Waiting(until, abridged(awaited, AWAITED_SHOWN, ", "));
         }
         // The retry has to wait for the stage again, even if nothing else is left to do.
         self.items
             .iter_mut()
             .filter(|item| item.stage == stage)
             .take(1)
-            .for_each(|item| item.standing = Standing::default());
+            .for_each(|item| item.standing = Default::default());
         Stop::Failed(vec![Failure {
             message: format!("timeout waiting for: [{}]", awaited.join(", ")),
             transient: true,
         }])
-    }
-}
-
-impl Item {
-    /// The item stays due unless the check settles it.
-    async fn check(&mut self, target: &Target<'_>) -> Result<Option<Write>, Failure> {
-        let Some(live) = &mut self.live else { return Ok(None) };
-        let is_repair = !std::mem::replace(&mut self.standing.due, true);
-        if is_repair {
-            self.standing.strike(Instant::now(), target.longest_repair_delay);
-        }
-        let was_in_sync = matches!(self.standing.verdict, Some(Verified::InSync(_) | Verified::PutOff));
-        match (Check { target, object: &self.object, live, is_repair, was_in_sync }).run().await {
-            Ok(Checked::Settled(verdict)) => {
-                self.standing.settle(verdict);
-                Ok(None)
-            }
-            Ok(Checked::Needs(mut write)) => {
-                write
-                    .drift
-                    .iter_mut()
-                    .for_each(|drift| drift.is_fight = is_repair && self.standing.count_repair());
-                Ok(Some(write))
-            }
-            Err(failure) => Err(failure.redacted(&self.id(), &self.object)),
-        }
-    }
-
-    /// `None` while the object that it replaces is terminating.
-    async fn write(
-        &mut self,
-        target: &Target<'_>,
-        Write { action, first, drift }: Write,
-    ) -> Result<Option<Change>, Failure> {
-        let id = self.id();
-        let Some(live) = &mut self.live else { return Ok(None) };
-        match write(target, &self.object, live, first)
-            .await
-            .map_err(|failure| failure.redacted(&id, &self.object))?
-        {
-            Written::AwaitsTermination => Ok(None),
-            Written::Applied(fingerprint) => {
-                self.standing.settle(Verified::InSync(fingerprint));
-                Ok(Some(Change { id, action, drift }))
-            }
-        }
     }
 }

@@ -15,6 +15,12 @@ pub enum Action {
     Skipped,
 }
 
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub id: ObjectId,
@@ -25,9 +31,9 @@ pub struct Change {
 
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.id, format!("{:?}", self.action).to_lowercase())?;
+        write!(f, "{} {}", self.id, self.action)?;
         match &self.drift {
-            Some(drift) if !drift.fields.is_empty() => write!(f, " ({drift})"),
+            Some(drift) if drift.names_fields() => write!(f, " ({drift})"),
             _ => Ok(()),
         }
     }

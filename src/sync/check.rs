@@ -1,15 +1,22 @@
-//! The first phase for one object: asks the server what applying it would do, and changes nothing.
+//! The first phase for one object: asks the server what applying it would do. It changes nothing but
+//! managed fields that keep the server from answering.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde_json::Value;
 
 use super::cleanup::Cleanup;
+use super::ledger::Notes;
+use super::migrate::migrate;
 use super::repair::Verified;
-use super::{Action, Drift, Failure, Switches, Target, recreate};
+use super::{Action, Drift, DriftMode, Failure, Switches, Target, recreate, unknown_fields};
 use crate::cluster::{Cached, Error, Fingerprint, Followed, Patch, Preconditions, Summary, View};
 use crate::manifest::{Object, ObjectId};
-use crate::redact;
+use crate::{redact, render};
+
+/// The server names one unknown field of each map at a time, and each answer costs a request.
+const MOST_UNKNOWN_FIELDS: usize = 50;
 
 pub enum Checked {
     Settled(Verified),
@@ -19,6 +26,7 @@ pub enum Checked {
 pub struct Write {
     pub action: Action,
     pub first: Option<Preparation>,
+    pub body: Bytes,
     pub drift: Option<Drift>,
 }
 
@@ -31,16 +39,29 @@ pub struct Check<'a> {
     pub target: &'a Target<'a>,
     pub object: &'a Object,
     pub live: &'a mut Followed<Summary>,
+    pub notes: &'a mut Notes,
     /// Only a change in the cluster asked for this check.
     pub is_repair: bool,
     /// This desired form was in sync before, so a difference now is drift.
     pub was_in_sync: bool,
 }
 
+/// What is to be applied, as a tree and as it is sent.
+struct Form {
+    tree: Value,
+    body: Bytes,
+}
+
+impl Form {
+    fn of(tree: Value) -> Self {
+        Self { body: tree.to_string().into(), tree }
+    }
+}
+
 impl Check<'_> {
     pub async fn run(mut self) -> Result<Checked, Failure> {
-        let desired = self.object.to_value();
-        let switches = self.target.owner.switches(&desired);
+        let mut desired = Form { tree: self.object.to_value(), body: self.object.json.clone() };
+        let switches = self.target.owner.switches(&desired.tree);
         if switches.ignored || switches.create_only {
             self.read().await?;
             match self.fingerprint() {
@@ -52,32 +73,44 @@ impl Check<'_> {
                 _ => return Ok(self.skipped()),
             }
         }
+        self.notes.unknown_fields.clear();
         // The dry-run goes first: for a new object, and for an unchanged one, it is the only request.
-        let (kind, key) = (self.live.kind(), self.live.key());
-        let manager = self.target.owner.dialect.field_manager;
-        match self
-            .target
-            .cluster
-            .client
-            .patch(kind, key, manager, Patch::DryRunApply(&self.object.json))
-            .await
-        {
-            Ok(result) => self.compare(&desired, switches, result).await,
-            Err(error) => self.explain(switches, error).await,
+        loop {
+            match self.dry_run(&desired).await {
+                Ok(result) => return self.compare(&desired, switches, result).await,
+                Err(error) if self.drop_unknown_fields(&mut desired.tree, &error) => {
+                    desired = Form::of(desired.tree);
+                }
+                Err(error) => return self.explain(&desired, switches, error).await,
+            }
         }
+    }
+
+    async fn dry_run(&self, form: &Form) -> Result<Value, Error> {
+        let (client, manager) = (&self.target.cluster.client, self.target.owner.dialect.field_manager);
+        client.patch(self.live.kind(), self.live.key(), manager, Patch::DryRunApply(&form.body)).await
+    }
+
+    fn drop_unknown_fields(&mut self, desired: &mut Value, error: &Error) -> bool {
+        let (kind, dropped) = (self.live.kind(), &mut self.notes.unknown_fields);
+        let before = dropped.len();
+        if before < MOST_UNKNOWN_FIELDS && render::is_built_in(&kind.api_version(), &kind.name) {
+            dropped.extend(unknown_fields::remove_refused(desired, error));
+        }
+        dropped.len() > before
     }
 
     async fn compare(
         mut self,
-        desired: &Value,
+        desired: &Form,
         switches: Switches,
-        result: Value,
+        mut result: Value,
     ) -> Result<Checked, Failure> {
         if result["metadata"]["resourceVersion"].as_str().is_none_or(str::is_empty) {
-            return Ok(self.creation(None));
+            return Ok(self.creation(desired, None));
         }
         let (owner, kind) = (&self.target.owner, self.live.kind().clone());
-        let cleanup = self.target.cleanup(desired);
+        let cleanup = self.target.cleanup(&desired.tree);
         let needs_cleanup =
             |live: &Value| !switches.merge && !owner.switches(live).merge && cleanup.patch(live).is_some();
         let outcome = Summary::new(&kind, result.clone());
@@ -89,64 +122,103 @@ impl Check<'_> {
             self.live.saw(Some(cached));
             return Ok(Checked::Settled(Verified::InSync(outcome.fingerprint)));
         }
-        let Some(live) = self.read().await? else { return Ok(self.creation(None)) };
+        let Some(live) = self.read().await? else { return Ok(self.creation(desired, None)) };
         if owner.switches(&live).ignored {
             return Ok(self.skipped());
         }
+        let (mut wanted, mut body) = (outcome.fingerprint, desired.body.clone());
+        let ignored = self.target.policy.ignore.differences(&result, &live);
+        if !ignored.is_empty() {
+            let mut spared = desired.tree.clone();
+            ignored.spare_in(&mut spared, owner.dialect.field_manager);
+            ignored.hide_in(&mut result);
+            (wanted, body) = (Fingerprint::of(&kind, result.clone()), Form::of(spared).body);
+        }
         let first = needs_cleanup(&live).then_some(Preparation::CleanUp);
         // Some other change led here, and it must not release the brakes.
-        let is_equal = |live: Fingerprint| {
-            live == outcome.fingerprint || (self.is_repair && live.equals_but_for_brakes(outcome.fingerprint))
-        };
+        let is_equal =
+            |live: Fingerprint| live == wanted || (self.is_repair && live.equals_but_for_brakes(wanted));
         if first.is_none() && self.fingerprint().is_some_and(is_equal) {
-            return Ok(Checked::Settled(Verified::InSync(outcome.fingerprint)));
+            return Ok(Checked::Settled(Verified::InSync(wanted)));
         }
-        // It may be moving to the other owner. Taking it back at once would start a fight, or undo the move.
-        if self.is_repair && owner.belongs_to_another(&live) {
+        if self.yields_to_another_owner(&live) {
             return Ok(Checked::Settled(Verified::PutOff));
         }
         let drift =
             self.was_in_sync.then(|| Drift::between(&kind, &live, &result, owner.dialect.field_manager));
-        Ok(Checked::Needs(Write { action: Action::Configured, first, drift }))
+        Ok(Checked::Needs(Write { action: Action::Configured, first, body, drift }))
+    }
+
+    /// It may be moving to the other owner. Taking it back at once would start a fight, or undo the move.
+    fn yields_to_another_owner(&mut self, live: &Value) -> bool {
+        let has_another_owner = self.target.owner.belongs_to_another(live);
+        self.notes.met_another_owner |= has_another_owner;
+        has_another_owner && self.is_repair
     }
 
     /// A rejection is no failure if the object is to be left alone, or may be recreated.
-    async fn explain(mut self, switches: Switches, error: Error) -> Result<Checked, Failure> {
+    async fn explain(
+        mut self,
+        desired: &Form,
+        switches: Switches,
+        mut error: Error,
+    ) -> Result<Checked, Failure> {
         if error.is_unserved_path() {
             self.target.cluster.discovery.invalidate();
         }
         // Its Namespace or CRD is being deleted, or has been. That is not ours to undo at once.
-        let is_terminating = error.has_cause("NamespaceTerminating")
+        let has_lost_its_place = error.has_code(404)
+            || error.has_cause("NamespaceTerminating")
             || error.to_string().contains("custom resource definition is terminating");
-        if self.is_repair && (error.has_code(404) || is_terminating) {
+        if has_lost_its_place && self.is_repair {
             return Ok(Checked::Settled(Verified::PutOff));
         }
-        let failure = Failure::of_dry_run(&self.id(), &error);
-        if error.status().is_none() {
-            return Err(failure);
+        if has_lost_its_place && self.was_in_sync && self.target.policy.drift == DriftMode::Report {
+            return Ok(self.creation(desired, None));
         }
-        let Ok(Some(live)) = self.read().await else { return Err(failure) };
-        redact::learn_from_live(&self.object.to_value(), &live);
+        let read = if error.status().is_some() { self.read().await.unwrap_or_default() } else { None };
+        let Some(live) = read else { return Err(Failure::of_dry_run(&self.id(), &error)) };
+        redact::learn_from_live(&desired.tree, &live);
         let live_switches = self.target.owner.switches(&live);
         if live_switches.ignored {
             return Ok(self.skipped());
         }
-        if self.is_repair && self.target.owner.belongs_to_another(&live) {
+        if self.yields_to_another_owner(&live) {
             return Ok(Checked::Settled(Verified::PutOff));
         }
-        if !recreate::names_immutable_field(&error)
-            || !recreate::is_allowed(&self.id(), self.target.force, switches, live_switches)
-        {
-            return Err(failure);
+        if let Some(second_try) = self.remedy(desired, &live, &error).await? {
+            match self.dry_run(&second_try).await {
+                Ok(result) => return self.compare(&second_try, switches, result).await,
+                Err(again) => error = again,
+            }
         }
-        self.validate_replacement().await?;
-        Ok(self.creation(Some(Preparation::Delete(Preconditions::of(&live)))))
+        if !recreate::names_immutable_field(&error)
+            || !recreate::is_allowed(&self.id(), self.target.policy.force, switches, live_switches)
+        {
+            return Err(Failure::of_dry_run(&self.id(), &error));
+        }
+        self.validate_replacement(desired).await?;
+        Ok(self.creation(desired, Some(Preparation::Delete(Preconditions::of(&live)))))
+    }
+
+    /// What to try instead, if the cause may be an old API version or the value of an ignored field.
+    async fn remedy(&self, desired: &Form, live: &Value, error: &Error) -> Result<Option<Form>, Failure> {
+        let has_migrated = error.has_code(500)
+            && migrate(self.target, self.live.kind(), self.live.key(), live)
+                .await
+                .map_err(|error| Failure::at_step(&self.id(), "API version migration", &error))?;
+        let ignored = self.target.policy.ignore.differences(&desired.tree, live);
+        Ok((has_migrated || !ignored.is_empty()).then(|| {
+            let mut spared = desired.tree.clone();
+            ignored.spare_in(&mut spared, self.target.owner.dialect.field_manager);
+            Form::of(spared)
+        }))
     }
 
     /// The server validates and admits a new object before it finds that the name is taken.
-    async fn validate_replacement(&self) -> Result<(), Failure> {
+    async fn validate_replacement(&self, desired: &Form) -> Result<(), Failure> {
         let (kind, key) = (self.live.kind(), self.live.key());
-        match self.target.cluster.client.create(kind, &key.namespace, self.object.json.clone(), true).await {
+        match self.target.cluster.client.create(kind, &key.namespace, desired.body.clone(), true).await {
             Err(error) if error.status().is_none_or(|status| status.reason != "AlreadyExists") => {
                 Err(Failure::of_dry_run(&self.id(), &error))
             }
@@ -174,8 +246,9 @@ impl Check<'_> {
         Checked::Settled(Verified::Skipped(self.fingerprint()))
     }
 
-    fn creation(&self, first: Option<Preparation>) -> Checked {
-        Checked::Needs(Write { action: Action::Created, first, drift: self.was_in_sync.then(Drift::default) })
+    fn creation(&self, desired: &Form, first: Option<Preparation>) -> Checked {
+        let drift = self.was_in_sync.then(|| Drift { was_deleted: first.is_none(), ..Drift::default() });
+        Checked::Needs(Write { action: Action::Created, first, body: desired.body.clone(), drift })
     }
 }
 

@@ -6,14 +6,16 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::cluster::{Kind, comparable_fields};
+use crate::listing::abridged;
 
 const FIELDS_SHOWN: usize = 5;
 
-/// Has no fields when the object was deleted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Drift {
-    pub fields: Vec<String>,
-    pub managers: BTreeSet<String>,
+    pub was_deleted: bool,
+    /// The steps to each field, as `.key` or `[index]`.
+    pub(super) paths: Vec<Vec<String>>,
+    pub(super) managers: BTreeSet<String>,
     /// It has now been repaired so often in a row that someone must be putting it back.
     pub is_fight: bool,
 }
@@ -29,12 +31,23 @@ impl Drift {
         let managers = entries
             .filter(|entry| paths.iter().any(|path| owns(&entry["fieldsV1"], path)))
             .filter_map(|entry| entry["manager"].as_str().filter(|manager| *manager != own_manager));
-        let fields = paths.iter().map(|path| path.concat().trim_start_matches('.').to_owned()).collect();
-        Self { fields, managers: managers.map(String::from).collect(), is_fight: false }
+        Self { managers: managers.map(String::from).collect(), paths, ..Self::default() }
+    }
+
+    pub fn names_fields(&self) -> bool {
+        !self.paths.is_empty()
+    }
+
+    /// The first fields as JSON Pointers, the form that an ignore rule takes.
+    pub fn pointers(&self) -> Vec<String> {
+        let step = |step: &String| match step.strip_prefix('.') {
+            Some(key) => format!("/{}", key.replace('~', "~0").replace('/', "~1")),
+            None => format!("/{}", step.trim_matches(['[', ']'])),
+        };
+        self.paths.iter().take(FIELDS_SHOWN).map(|path| path.iter().map(step).collect()).collect()
     }
 }
 
-/// Steps are `.key` or `[index]`.
 fn collect_differences(before: &Value, after: &Value, path: &mut Vec<String>, found: &mut Vec<Vec<String>>) {
     if before == after {
         return;
@@ -75,14 +88,11 @@ fn owns(fields: &Value, path: &[String]) -> bool {
 
 impl fmt::Display for Drift {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.fields.is_empty() {
-            return f.write_str("it was deleted");
+        if !self.names_fields() {
+            return f.write_str(if self.was_deleted { "it was deleted" } else { "it was edited" });
         }
-        let (shown, rest) = self.fields.split_at(self.fields.len().min(FIELDS_SHOWN));
-        write!(f, "drift in {}", shown.join(", "))?;
-        if !rest.is_empty() {
-            write!(f, " and {} more", rest.len())?;
-        }
+        let fields = self.paths.iter().map(|path| path.concat().trim_start_matches('.').to_owned());
+        write!(f, "drift in {}", abridged(fields, FIELDS_SHOWN, ", "))?;
         if !self.managers.is_empty() {
             write!(f, ", set by {}", Vec::from_iter(self.managers.iter().map(String::as_str)).join(", "))?;
         }

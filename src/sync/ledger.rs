@@ -1,16 +1,17 @@
 //! What an owner remembers of its objects between runs. It only saves requests: losing it costs one
 //! dry-run of each object.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::time::Instant;
 
+use super::health::CustomVerdicts;
 use super::order::{Stage, rank};
 use super::prune::Leaving;
 use super::repair::{Standing, Verified};
-use super::{Failure, Inventory, Target};
+use super::{Drift, Failure, Inventory, Target};
 use crate::cluster::{Cached, Error, Followed, Key, Kind, Scope, Summary};
 use crate::manifest::{Object, ObjectId};
 
@@ -21,12 +22,15 @@ pub struct Ledger {
     pub(super) awaited: HashMap<ObjectId, Followed<Summary>>,
     /// By inventory id: objects that were told to go, and have not yet.
     pub(super) leaving: HashMap<String, Leaving>,
-    /// Other owners on their way out, whose objects keep a Namespace or CRD from being deleted.
+    /// Other owners that have yet to delete their objects from a Namespace or CRD.
     pub(super) departing_owners: Vec<Followed<Summary>>,
     /// Since when the run has been waiting for a stage.
     pub(super) stage_wait: Option<(Stage, Instant)>,
     /// When health that no watch shows is next asked for.
     pub(super) next_poll: Option<Instant>,
+    pub(super) custom_verdicts: CustomVerdicts,
+    /// Objects that another owner renders too.
+    pub(super) contested: HashSet<ObjectId>,
     pub(super) signals: Arc<Signals>,
 }
 
@@ -36,19 +40,47 @@ pub(super) struct Item {
     /// Absent until the server is known to serve its kind.
     pub live: Option<Followed<Summary>>,
     pub standing: Standing,
+    pub notes: Notes,
+}
+
+/// What checks have found that the owner should be told.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub met_another_owner: bool,
+    /// Left out, because the server does not know them.
+    pub unknown_fields: Vec<String>,
+    is_told: bool,
+    /// Drift that is only reported, or that keeps coming back.
+    pub drift: Option<Box<Drift>>,
 }
 
 pub(super) struct Signals {
     wake: Box<dyn Fn() + Send + Sync>,
     wants_health: AtomicBool,
+    /// Expressions may judge health by any field.
+    pub judges_any_field: AtomicBool,
+    pub awaits_rollout: AtomicBool,
 }
 
 impl Ledger {
     /// `wake` is called when an object changes in a way that calls for another run.
     pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
-        let signals = Arc::new(Signals { wake: Box::new(wake), wants_health: AtomicBool::new(false) });
-        let (items, awaited, leaving, departing_owners) = Default::default();
-        Self { items, awaited, leaving, departing_owners, stage_wait: None, next_poll: None, signals }
+        let (wants_health, judges_any_field, awaits_rollout) = Default::default();
+        let signals =
+            Arc::new(Signals { wake: Box::new(wake), wants_health, judges_any_field, awaits_rollout });
+        let (items, awaited, leaving, departing_owners, stage_wait, next_poll, custom_verdicts, contested) =
+            Default::default();
+        Self {
+            items,
+            awaited,
+            leaving,
+            departing_owners,
+            stage_wait,
+            next_poll,
+            custom_verdicts,
+            contested,
+            signals,
+        }
     }
 
     /// Takes a new build. Objects that are as before keep what is known of them.
@@ -58,25 +90,41 @@ impl Ledger {
         self.items.reserve_exact(objects.len());
         for object in objects {
             let known = known.remove(&object.id).filter(|item| item.object.version == object.version);
-            let (live, standing) = match known {
-                Some(item) if item.object.hash == object.hash => (item.live, item.standing),
-                Some(item) => (item.live, Standing::default()),
-                None => (None, Standing::default()),
+            let (live, (standing, notes)) = match known {
+                Some(item) if item.object.hash == object.hash => (item.live, (item.standing, item.notes)),
+                Some(item) => (item.live, Default::default()),
+                None => Default::default(),
             };
             let stage = Stage::of(&object.id, &target.options.early_kinds);
-            self.items.push(Item { object: object.clone(), stage, live, standing });
+            self.items.push(Item { object: object.clone(), stage, live, standing, notes });
         }
         self.items.sort_by_cached_key(|item| (item.stage, rank(&item.object.id), item.object.id.clone()));
+    }
+
+    /// For a build that an earlier process applied: whatever differs from it now has drifted.
+    pub fn presume_applied(&mut self) {
+        self.items.iter_mut().for_each(|item| item.standing.verdict = Some(Verified::PutOff));
+    }
+
+    /// Ends its watches, and keeps only the knowledge of which desired forms were applied.
+    pub fn pause(&mut self) {
+        (self.awaited, self.leaving, self.departing_owners) = Default::default();
+        self.items.iter_mut().for_each(|item| (item.live, item.standing.due) = (None, true));
     }
 
     /// Makes the next apply ask about whatever the watches cannot vouch for, drift whose repair was
     /// put off included. Without this, it only repairs fresh drift.
     pub fn doubt_unconfirmed(&mut self) {
+        let now = Instant::now();
         self.stage_wait = None;
         for item in &mut self.items {
             // One that keeps failing may belong to a kind that has since been redefined.
             item.live.take_if(|live| item.standing.due && matches!(live.cached(), Cached::Unknown));
-            item.standing.due |= !item.is_confirmed();
+            if !item.is_confirmed() {
+                item.standing.due = true;
+            } else if item.standing.make_peace(now) {
+                item.notes.drift = None;
+            }
         }
     }
 
@@ -85,6 +133,44 @@ impl Ledger {
         for item in &mut self.items {
             item.standing.due |= item.is_confirmed();
         }
+    }
+
+    /// Drift of the `contested` objects waits for a scheduled run. Those that another owner has `left`, or
+    /// contests no more, may carry its marks, and are taken back now: nobody would prune them otherwise.
+    pub fn set_contested(&mut self, contested: HashSet<ObjectId>, mut left: HashSet<ObjectId>) {
+        left.extend(std::mem::replace(&mut self.contested, contested));
+        left.retain(|id| !self.contested.contains(id));
+        for item in self.items.iter_mut().filter(|item| !left.is_empty() && left.contains(&item.id())) {
+            if !item.is_confirmed() {
+                item.standing.due = true;
+                self.signals.wake();
+            }
+        }
+    }
+
+    /// Whether an object has carried another owner's marks since the last call.
+    pub fn take_sighting_of_another_owner(&mut self) -> bool {
+        self.items.iter_mut().fold(false, |met, item| std::mem::take(&mut item.notes.met_another_owner) | met)
+    }
+
+    /// The fields that were left out of the `written` objects, because the server does not know them.
+    /// Each is told once for each desired form.
+    pub fn take_unknown_fields(&mut self, written: &HashSet<ObjectId>) -> Vec<(ObjectId, Vec<String>)> {
+        let noted =
+            self.items.iter_mut().filter(|item| !item.notes.unknown_fields.is_empty() && !item.notes.is_told);
+        let take = |item: &mut Item| {
+            item.notes.is_told = true;
+            (item.id(), std::mem::take(&mut item.notes.unknown_fields))
+        };
+        noted.filter(|item| written.contains(&item.id())).map(take).collect()
+    }
+
+    /// Drift that is only reported, or that keeps coming back.
+    pub fn standing_drift(&self) -> Vec<(ObjectId, &Drift)> {
+        self.items
+            .iter()
+            .filter_map(|item| item.notes.drift.as_deref().map(|drift| (item.id(), drift)))
+            .collect()
     }
 
     /// Whether a change of health alone calls for a run.
@@ -194,8 +280,12 @@ impl Signals {
     }
 
     fn on_health(&self, before: Option<&Summary>, after: Option<&Summary>) {
-        let is_news = |(before, after): (&Summary, &Summary)| before.health.status != after.health.status;
-        if self.wants_health.load(Ordering::SeqCst) && before.zip(after).is_none_or(is_news) {
+        let is_set = |flag: &AtomicBool| flag.load(Ordering::SeqCst);
+        let health = |it: &Summary| (it.health.status, it.without_status_since());
+        let is_news = before.zip(after).is_none_or(|(before, after)| health(before) != health(after));
+        if (is_set(&self.wants_health) && (is_news || is_set(&self.judges_any_field)))
+            || (is_set(&self.awaits_rollout) && is_news)
+        {
             self.wake();
         }
     }

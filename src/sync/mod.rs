@@ -7,14 +7,21 @@ mod check;
 mod cleanup;
 mod drift;
 mod health;
+mod ignore;
 mod inventory;
+mod item;
 mod ledger;
+mod migrate;
 mod order;
 mod owner;
+mod policy;
 mod prune;
 mod recreate;
 mod repair;
+mod unknown_fields;
 mod write;
+
+use std::sync::Arc;
 
 use futures::StreamExt;
 
@@ -22,22 +29,24 @@ pub use apply::{Applied, Journal, Stop};
 pub use change::{Action, Change, Failure};
 pub use drift::Drift;
 pub use health::{Health, Unhealthy};
+pub use ignore::IgnoreRules;
 pub use inventory::Inventory;
 pub use ledger::Ledger;
 pub use order::Order;
 pub use owner::{Deletion, Dialect, Owner, Switches};
-pub use prune::{Dependencies, Held, HoldReason, Layering, Peers, PruneRules, Pruned, Setback};
+pub use policy::{DriftMode, Policy};
+pub use prune::{Dependencies, Held, HoldReason, Layering, Peers, PruneRules, Pruned, Setback, WaitReason};
 
 use crate::cluster::Cluster;
 
 /// Where, as whom and how one owner's objects are synced.
+#[derive(Clone)]
 pub struct Target<'a> {
     pub cluster: Cluster,
+    /// Where owners are stored, if not in `cluster`.
+    pub home: Option<Cluster>,
     pub owner: Owner,
-    /// Whether to recreate objects whose immutable fields change.
-    pub force: bool,
-    /// The longest that back-off may delay a repair.
-    pub longest_repair_delay: std::time::Duration,
+    pub policy: Arc<Policy>,
     pub options: &'a Options,
 }
 
@@ -52,6 +61,8 @@ pub struct Options {
     pub early_kinds: Vec<(String, String)>,
     /// Prefixes of further field managers whose fields are taken over.
     pub overridden_managers: Vec<String>,
+    /// Holds no delete but of an object that asks for it.
+    pub skips_holds: bool,
 }
 
 impl Target<'_> {

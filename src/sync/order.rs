@@ -82,7 +82,7 @@ pub fn rank(id: &ObjectId) -> usize {
 }
 
 /// Splits a sorted list into runs of one rank.
-pub fn by_rank<T>(sorted: impl IntoIterator<Item = T>, rank_of: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
+pub fn by_rank<T, R: Eq>(sorted: impl IntoIterator<Item = T>, rank_of: impl Fn(&T) -> R) -> Vec<Vec<T>> {
     let mut ranks: Vec<Vec<T>> = Vec::new();
     for item in sorted {
         match ranks.last_mut() {
@@ -105,9 +105,14 @@ pub fn holds_data(id: &ObjectId) -> bool {
 
 /// Applying one of these again may not bring back what deleting it lost.
 pub fn cannot_be_restored(id: &ObjectId) -> bool {
+    is_custom(id) || holds_data(id) || id.is("apps", "StatefulSet") || id.is("", "Secret")
+}
+
+pub fn is_custom(id: &ObjectId) -> bool {
     // Other groups under k8s.io, such as that of volume snapshots, come from CRDs.
-    const BUILT_IN: [&str; 13] = [
+    const BUILT_IN: [&str; 14] = [
         "admissionregistration",
+        "apiextensions",
         "apiregistration",
         "certificates",
         "coordination",
@@ -121,9 +126,7 @@ pub fn cannot_be_restored(id: &ObjectId) -> bool {
         "scheduling",
         "storage",
     ];
-    let is_built_in = !id.group.contains('.')
-        || id.group.strip_suffix(".k8s.io").is_some_and(|group| BUILT_IN.contains(&group));
-    !is_built_in || holds_data(id) || id.is("apps", "StatefulSet") || id.is("", "Secret")
+    id.group.contains('.') && !id.group.strip_suffix(".k8s.io").is_some_and(|group| BUILT_IN.contains(&group))
 }
 
 #[cfg(test)]

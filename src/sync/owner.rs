@@ -47,6 +47,7 @@ pub struct Switches {
     pub confirm_prune: bool,
 }
 
+#[derive(Clone)]
 pub struct Owner {
     pub dialect: &'static Dialect,
     pub id: ObjectId,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::DriftMode;
 use super::order::holds_data;
 use crate::backoff::Backoff;
 use crate::cluster::{Cached, Fingerprint, Summary};
@@ -15,6 +16,9 @@ const FIRST_DELAY: Duration = Duration::from_secs(1);
 /// Quiet for this long past its delay, an object starts afresh.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(60);
 
+/// Scheduled runs in a row that must repair an object for it to be a fight.
+const SCHEDULED_FIGHT: u8 = 3;
+
 /// How an object stood when the server was last asked about its present desired form.
 #[derive(Clone, Debug)]
 pub struct Standing {
@@ -22,6 +26,7 @@ pub struct Standing {
     pub due: bool,
     pub verdict: Option<Verified>,
     strikes: Option<Strikes>,
+    scheduled_repairs: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +34,8 @@ pub enum Verified {
     InSync(Fingerprint),
     /// A switch says to leave it as it is, or absent.
     Skipped(Option<Fingerprint>),
+    /// It has drifted, to this or to nothing, and is only to be reported.
+    Reported(Option<Fingerprint>),
     /// It has drifted in a way that only a scheduled run may repair.
     PutOff,
 }
@@ -49,7 +56,7 @@ pub enum Need {
 
 impl Default for Standing {
     fn default() -> Self {
-        Self { due: true, verdict: None, strikes: None }
+        Self { due: true, verdict: None, strikes: None, scheduled_repairs: 0 }
     }
 }
 
@@ -62,31 +69,41 @@ impl Standing {
         matches!(cached, Cached::Present(live) if Some(live.fingerprint) == self.fingerprint())
     }
 
+    /// Whether this desired form has been applied, so that any difference from it is drift.
+    pub fn was_in_sync(&self) -> bool {
+        self.verdict.is_some() && !self.is_skipped()
+    }
+
     /// `runs_the_controller` is asked only about an object that has drifted.
     pub fn need(
         &self,
         id: &ObjectId,
         cached: &Cached<Summary>,
         now: Instant,
+        mode: DriftMode,
         runs_the_controller: impl FnOnce() -> bool,
     ) -> Need {
         if self.due {
             return Need::Check;
         }
-        let Some(verified) = self.fingerprint() else { return Need::Nothing };
-        let repair_at_once = match cached {
-            Cached::Unknown => false,
+        let looks_at_once = match (mode, cached, self.fingerprint()) {
+            (DriftMode::Interval, ..) | (_, Cached::Unknown, _) => false,
+            (DriftMode::Report, Cached::Present(live), known) => known != Some(live.fingerprint),
+            (DriftMode::Report, Cached::Missing(_), known) => known.is_some(),
+            (DriftMode::Repair, _, None) => false,
             // Autoscalers set `replicas`, and people set `suspend` as an emergency brake.
-            Cached::Present(live) => !live.fingerprint.equals_but_for_brakes(verified),
+            (DriftMode::Repair, Cached::Present(live), Some(known)) => {
+                !live.fingerprint.equals_but_for_brakes(known)
+            }
             // Someone may be restoring its data, and a finished Job or Pod would run again.
-            Cached::Missing(last) => {
+            (DriftMode::Repair, Cached::Missing(last), Some(_)) => {
                 !(holds_data(id)
                     || id.is("apps", "StatefulSet")
                     || last.as_ref().is_some_and(|last| last.finished))
             }
         };
         // A controller that restores itself at once can be neither uninstalled nor rolled back.
-        if !repair_at_once || runs_the_controller() {
+        if !looks_at_once || (mode == DriftMode::Repair && runs_the_controller()) {
             return Need::Nothing;
         }
         match self.strikes {
@@ -97,21 +114,37 @@ impl Standing {
 
     /// Counts a check that the object's own events caused.
     pub fn strike(&mut self, now: Instant, longest_delay: Duration) {
-        let recent = self.strikes.filter(|strikes| now < strikes.not_before + FORGIVEN_AFTER);
-        let (checks, repairs) =
-            recent.map_or((1, 0), |strikes| (strikes.checks.saturating_add(1), strikes.repairs));
+        let (checks, repairs) = self
+            .recent_strikes(now)
+            .map_or((1, 0), |strikes| (strikes.checks.saturating_add(1), strikes.repairs));
         let delay = checks.checked_sub(FREE_STRIKES).map_or(Duration::ZERO, |doublings| {
             Backoff { first: FIRST_DELAY, longest: longest_delay }.after(doublings)
         });
         self.strikes = Some(Strikes { checks, repairs, not_before: now + delay });
     }
 
-    /// Counts a repair that followed a strike. True for the one that shows it to be a fight.
-    pub fn count_repair(&mut self) -> bool {
+    /// Counts a repair that followed a strike. True once it is a fight.
+    pub fn count_prompt_repair(&mut self) -> bool {
         self.strikes.as_mut().is_some_and(|strikes| {
             strikes.repairs = strikes.repairs.saturating_add(1);
-            strikes.repairs == FREE_STRIKES + 1
+            strikes.repairs > FREE_STRIKES
         })
+    }
+
+    /// Counts a repair by a scheduled run, as of what an autoscaler sets. True once it is a fight.
+    pub fn count_scheduled_repair(&mut self) -> bool {
+        self.scheduled_repairs = self.scheduled_repairs.saturating_add(1);
+        self.scheduled_repairs >= SCHEDULED_FIGHT
+    }
+
+    /// For a scheduled run that finds it in sync. True if any fight is over.
+    pub fn make_peace(&mut self, now: Instant) -> bool {
+        self.scheduled_repairs = 0;
+        matches!(self.verdict, Some(Verified::InSync(_))) && self.recent_strikes(now).is_none()
+    }
+
+    fn recent_strikes(&self, now: Instant) -> Option<Strikes> {
+        self.strikes.filter(|strikes| now < strikes.not_before + FORGIVEN_AFTER)
     }
 
     pub fn settle(&mut self, verdict: Verified) {
@@ -121,7 +154,7 @@ impl Standing {
     fn fingerprint(&self) -> Option<Fingerprint> {
         match self.verdict? {
             Verified::InSync(fingerprint) => Some(fingerprint),
-            Verified::Skipped(fingerprint) => fingerprint,
+            Verified::Skipped(fingerprint) | Verified::Reported(fingerprint) => fingerprint,
             Verified::PutOff => None,
         }
     }
@@ -149,7 +182,7 @@ mod tests {
     }
 
     fn need(standing: &Standing, group: &str, kind: &str, cached: Cached<Summary>, now: Instant) -> Need {
-        standing.need(&ObjectId::new(group, kind, "apps", "web"), &cached, now, || false)
+        standing.need(&ObjectId::new(group, kind, "apps", "web"), &cached, now, DriftMode::Repair, || false)
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -24,6 +25,7 @@ pub async fn write(
     object: &Object,
     live: &mut Followed<Summary>,
     first: Option<Preparation>,
+    body: &Bytes,
 ) -> Result<Written, Failure> {
     let (client, kind, key) = (&target.cluster.client, live.kind().clone(), live.key().clone());
     let failed = |step, error: Error| Failure::at_step(&kind.id(&key), step, &error);
@@ -43,8 +45,7 @@ pub async fn write(
             }
         }
     }
-    let applied =
-        client.patch(&kind, &key, target.owner.dialect.field_manager, Patch::Apply(&object.json)).await;
+    let applied = client.patch(&kind, &key, target.owner.dialect.field_manager, Patch::Apply(body)).await;
     let summary = Summary::new(&kind, applied.map_err(|error| failed("apply", error))?);
     let fingerprint = summary.fingerprint;
     live.saw(Some(Arc::new(summary)));

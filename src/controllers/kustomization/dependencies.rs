@@ -1,15 +1,22 @@
 //! `dependsOn`: whether other Kustomizations are ready, and whether they ever can be.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use super::problem::Problem;
-use super::{Pass, source};
-use crate::api::conditions::{Conditions, READY};
+use super::options::Gate;
+use super::problem::{DEPENDENCY_NOT_READY, Problem};
+use super::{Kustomizations, Pass, source};
+use crate::api::conditions::{ConditionStatus, Conditions, HEALTHY, READY, STALLED};
 use crate::api::kustomization::{Dependency, SourceReference};
 use crate::cluster::{Client, Followed, Key, Whole};
+use crate::health::cel::Expression;
+use crate::listing::clipped;
 use crate::manifest::ObjectId;
+
+const COMPLAINT_START: &str = "dependency '";
 
 /// The parts of another Kustomization that matter here. Its inventory may be large.
 #[derive(Deserialize)]
@@ -40,18 +47,28 @@ struct PeerStatus {
 /// Stops at the first dependency that is not ready, and leaves it in `blocker`, so that its next change
 /// wakes this Kustomization.
 pub async fn check(
-    client: &Client,
+    controller: &Kustomizations,
     pass: &Pass,
+    expressions: &[Option<Arc<Expression>>],
     revision: &str,
     blocker: &mut Option<Followed<Whole>>,
 ) -> Result<(), Problem> {
     *blocker = None;
     let own = pass.key();
     let own_source = source::name(&own.namespace, &pass.spec.source_ref);
-    for key in keys(own, &pass.spec.depends_on) {
+    // A tenant may depend on any Kustomization, but must not learn another's errors that way.
+    let may_see =
+        |key: &Key| key.namespace == own.namespace || controller.service_account(&pass.spec).is_none();
+    let is_additive = controller.options.is_on(Gate::AdditiveCELDependencyCheck);
+    for (key, expression) in keys(own, &pass.spec.depends_on).into_iter().zip(expressions) {
         let mut dependency = follow(pass, key.clone());
-        let complaint = match dependency.read(client).await {
-            Ok(Some(object)) => complaint(&key, &object, &own_source, revision).map(String::from),
+        let complaint = match dependency.read(&controller.cluster.client).await {
+            Ok(Some(object)) => match evaluate(expression.clone(), pass.object(), &object).await {
+                Ok(true) if expression.is_some() && !is_additive => None,
+                Ok(true) => complaint(&key, &object, &own_source, revision).map(String::from),
+                Err(error) if may_see(&key) => Some(format!("is not ready: {error}")),
+                Ok(false) | Err(_) => Some("is not ready according to readyExpr eval".into()),
+            },
             Ok(None) => Some(format!(
                 "not found: kustomizations.kustomize.toolkit.fluxcd.io {:?} not found",
                 key.name
@@ -60,17 +77,73 @@ pub async fn check(
         };
         let Some(complaint) = complaint else { continue };
         *blocker = Some(dependency);
-        let edges = |key: &Key| {
-            Some(keys(key, &pass.siblings().last_shown(key)?.decode::<Peer>().ok()?.spec.depends_on))
+        let edges = |key: &Key| shown(pass, key).map(|it| keys(key, &it.spec.depends_on)).unwrap_or_default();
+        let root_cause = match cycle_through(own, &key, edges) {
+            Some(cycle) => format!(": dependsOn forms a cycle: {}", cycle.join(" -> ")),
+            None => root_cause(&key, |key| may_see(key).then(|| shown(pass, key))),
         };
-        let cycle = cycle_through(own, &key, |key| edges(key).unwrap_or_default());
-        let cycle = cycle.map(|cycle| format!(": dependsOn forms a cycle: {}", cycle.join(" -> ")));
-        return Err(Problem::Dependency(format!(
-            "dependency '{key}' {complaint}{}",
-            cycle.unwrap_or_default()
-        )));
+        return Err(Problem::Dependency {
+            complaint: format!("{COMPLAINT_START}{key}' {complaint}"),
+            root_cause,
+        });
     }
     Ok(())
+}
+
+async fn evaluate(expression: Option<Arc<Expression>>, own: &Whole, other: &Whole) -> Result<bool, String> {
+    let Some(expression) = expression else { return Ok(true) };
+    let variable =
+        |(name, object): (&str, &Whole)| (name.into(), object.decode::<Value>().unwrap_or_default());
+    let variables = Map::from_iter([("self", own), ("dep", other)].map(variable));
+    let evaluated = tokio::task::spawn_blocking(move || expression.holds(&variables)).await;
+    evaluated.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+}
+
+/// Follows blocked Kustomizations to the first that is not. `look_up` gives `None` for one that may not be seen.
+fn root_cause(first: &Key, look_up: impl Fn(&Key) -> Option<Option<Peer>>) -> String {
+    let (mut key, mut visited) = (first.clone(), HashSet::new());
+    let state = loop {
+        let peer = match look_up(&key).filter(|_| visited.insert(key.clone())) {
+            Some(Some(peer)) => peer,
+            Some(None) if key != *first => break Some("it does not exist".into()),
+            _ => break None,
+        };
+        match peer.blocker().filter(|_| !peer.spec.suspend) {
+            Some(next) => key = next,
+            None => break peer.trouble(),
+        }
+    };
+    let link = (key != *first).then(|| format!("it is blocked by '{key}'"));
+    link.into_iter().chain(state).map(|part| format!(": {part}")).collect()
+}
+
+impl Peer {
+    fn blocker(&self) -> Option<Key> {
+        let ready = self.status.conditions.get(READY).filter(|ready| ready.reason == DEPENDENCY_NOT_READY)?;
+        let (namespace, name) =
+            ready.message.strip_prefix(COMPLAINT_START)?.split_once('\'')?.0.split_once('/')?;
+        Some(Key::new(namespace, name))
+    }
+
+    /// `None` while it is simply at work.
+    fn trouble(&self) -> Option<String> {
+        let conditions = &self.status.conditions;
+        let has = |kind, status| conditions.get(kind).filter(|condition| condition.status == status);
+        let failure =
+            has(READY, ConditionStatus::False).map(|it| format!("{}: {}", it.reason, clipped(&it.message)));
+        let wait = has(HEALTHY, ConditionStatus::Unknown).map(|it| clipped(&it.message));
+        self.spec.suspend.then(|| "it is suspended".into()).or(failure).or(wait)
+    }
+}
+
+/// Whether a Kustomization, or the one that is about to have this name, will apply without anybody's help.
+pub fn is_free_to_apply(pass: &Pass, key: &Key) -> bool {
+    shown(pass, key)
+        .is_none_or(|it| !it.spec.suspend && it.blocker().is_none() && !it.status.conditions.is_true(STALLED))
+}
+
+fn shown(pass: &Pass, key: &Key) -> Option<Peer> {
+    pass.siblings().last_shown(key)?.decode().ok()
 }
 
 /// Of Kustomizations that look healthy, the first that shares our source and is Ready only for an older
@@ -104,7 +177,7 @@ fn follow(pass: &Pass, key: Key) -> Followed<Whole> {
     Followed::new(pass.siblings(), key, move |_, _| waker.wake())
 }
 
-fn keys(dependant: &Key, dependencies: &[Dependency]) -> Vec<Key> {
+pub fn keys(dependant: &Key, dependencies: &[Dependency]) -> Vec<Key> {
     let key = |d: &Dependency| {
         Key::new(source::namespace_or(&dependant.namespace, d.namespace.as_deref()), &d.name)
     };
@@ -125,7 +198,11 @@ fn complaint(key: &Key, object: &Whole, own_source: &source::Name, revision: &st
 }
 
 /// The shortest way from `own` through `first` back to `own`.
-fn cycle_through(own: &Key, first: &Key, dependencies_of: impl Fn(&Key) -> Vec<Key>) -> Option<Vec<String>> {
+pub fn cycle_through(
+    own: &Key,
+    first: &Key,
+    dependencies_of: impl Fn(&Key) -> Vec<Key>,
+) -> Option<Vec<String>> {
     let mut reached_from = HashMap::from([(first.clone(), own.clone())]);
     let mut queue = VecDeque::from([first.clone()]);
     while !reached_from.contains_key(own) {

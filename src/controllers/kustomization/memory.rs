@@ -6,16 +6,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::choices::Choices;
 use super::peers::Vigil;
 use super::references::Keys;
+use super::triggers::Triggers;
 use crate::api::Artifact;
-use crate::cluster::{Followed, Whole};
+use crate::cluster::{Cluster, Followed, Whole};
 use crate::manager::{Backoff, Next, Waker};
 use crate::manifest::ObjectId;
+use crate::metrics::OwnerSeries;
 use crate::redact;
 use crate::render::{Rendered, Renderer};
 use crate::source::ArtifactTree;
-use crate::sync::{Change, Ledger};
+use crate::sync::{Change, DriftMode, Ledger};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
@@ -23,11 +26,21 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 pub struct Memory {
     pub source: Option<Followed<Whole>>,
     pub blocker: Option<Followed<Whole>>,
+    pub triggers: Triggers,
+    pub choices: Option<Arc<Choices>>,
+    /// On those that a delete waits for.
     pub vigil: Vigil,
+    /// On those that list objects of ours.
+    pub rivals: Vigil,
+    /// When to see whether the other owner that was met still has objects of ours.
+    pub overlap_check: Option<Instant>,
+    pub series: Option<OwnerSeries>,
     pub build: Option<Build>,
     pub keys: Option<Keys>,
     pub objects: Objects,
     pub schedule: Schedule,
+    /// When finalization began to wait for dependants.
+    pub ordered_since: Option<Instant>,
     /// When finalization began to wait for objects to go.
     pub terminating_since: Option<Instant>,
     /// When finalization was first refused as the tenant.
@@ -38,6 +51,16 @@ impl Memory {
     /// After a result was not stored, the next pass must work it out and report it again.
     pub fn start_over(&mut self) {
         self.schedule.is_unreported = true;
+    }
+
+    /// Ends its watches, and makes its next run check everything. If drift is only reported, that run must
+    /// still know which objects have changed in the source.
+    pub fn pause(&mut self) {
+        let mut objects = std::mem::take(&mut self.objects);
+        let choices = self.choices.take().filter(|choices| choices.policy.drift == DriftMode::Report);
+        objects.ledger.iter_mut().for_each(Ledger::pause);
+        let objects = if choices.is_some() { objects } else { Objects::default() };
+        *self = Self { objects, choices, ..Self::default() };
     }
 }
 
@@ -64,6 +87,7 @@ impl Drop for CacheEntry {
 
 #[derive(Default)]
 pub struct Objects {
+    pub cluster: Option<Cluster>,
     service_account: Option<String>,
     ledger: Option<Ledger>,
     /// The build that the ledger holds.
@@ -71,10 +95,12 @@ pub struct Objects {
 }
 
 impl Objects {
-    /// What one identity has learnt must not serve another.
-    pub fn use_identity(&mut self, service_account: Option<&str>) {
-        if self.service_account.as_deref() != service_account {
-            *self = Self { service_account: service_account.map(String::from), ..Self::default() };
+    /// What one identity has learnt, or was learnt of one cluster, must not serve another.
+    pub fn use_identity(&mut self, cluster: &Cluster, service_account: Option<&str>) {
+        let is_same_cluster = self.cluster.as_ref().is_some_and(|known| known.is_same_as(cluster));
+        if !is_same_cluster || self.service_account.as_deref() != service_account {
+            let (cluster, service_account) = (Some(cluster.clone()), service_account.map(String::from));
+            *self = Self { cluster, service_account, ..Self::default() };
         }
     }
 
@@ -96,6 +122,10 @@ pub struct Inputs {
     pub requested_at: Option<String>,
     /// Revision, digest and URL.
     pub artifact: Option<[String; 3]>,
+    /// The versions of the watched ConfigMaps and Secrets that it names.
+    pub triggers: Vec<Option<u64>>,
+    /// Its drift mode, and whether it applies partially.
+    pub modes: (DriftMode, bool),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,6 +148,8 @@ pub struct Attempt {
     pub digest: Option<String>,
     /// Its dependencies were ready.
     pub is_admitted: bool,
+    /// It has read its `kubeConfig`, or has no need to.
+    pub is_connected: bool,
     /// Writes that no event has told of yet.
     pub unreported: Vec<Change>,
     pub applied: HashSet<ObjectId>,
@@ -126,10 +158,12 @@ pub struct Attempt {
     pub health_wait: Option<HealthWait>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct HealthWait {
     pub since: Instant,
     pub was_healthy: bool,
+    /// Why objects are not healthy, and when to ask again.
+    pub reasons: Option<(String, Instant)>,
 }
 
 /// Failures in a row.
@@ -158,7 +192,8 @@ pub struct Schedule {
     pub streak: Option<Streak>,
     pub timer: Option<Instant>,
     pub verify_at: Option<Instant>,
-    pub next_repair: Option<Instant>,
+    /// When a step of the last pass has more to do.
+    pub come_back_at: Option<Instant>,
     /// The next apply must ask about what the watches cannot vouch for.
     pub owes_scheduled_check: bool,
     /// The next apply must also dry-run all the rest.
@@ -180,7 +215,7 @@ impl Schedule {
         self.owes_scheduled_check |= is_news || is_timer;
         self.owes_references |= is_news || is_timer;
         self.inputs = Some(inputs);
-        self.next_repair = None;
+        self.come_back_at = None;
         let open = self.open.take();
         if is_news {
             self.streak = None;
@@ -203,6 +238,10 @@ impl Schedule {
             (None, None) => Cause::Woken,
         };
         Ok(Attempt::new(cause, now))
+    }
+
+    pub fn come_back(&mut self, at: Option<Instant>) {
+        self.come_back_at = self.come_back_at.into_iter().chain(at).min();
     }
 
     /// Returns when the back-off ends.
@@ -228,8 +267,8 @@ impl Schedule {
         let retry =
             self.streak.as_ref().filter(|streak| streak.last.transient).map(|streak| streak.not_before);
         match wait_until {
-            Some(_) => Next::earliest([wait_until, self.next_repair]),
-            None => Next::earliest([self.timer, self.verify_at, self.next_repair, retry]),
+            Some(_) => Next::earliest([wait_until, self.come_back_at]),
+            None => Next::earliest([self.timer, self.verify_at, self.come_back_at, retry]),
         }
     }
 }
@@ -246,6 +285,7 @@ impl Attempt {
             cause,
             began,
             is_admitted,
+            is_connected: is_admitted,
             unreported: Vec::new(),
             artifact: None,
             digest: None,
@@ -262,7 +302,13 @@ mod tests {
     use super::*;
 
     fn inputs(requested_at: &str) -> Inputs {
-        Inputs { generation: 1, requested_at: Some(requested_at.into()), artifact: None }
+        Inputs {
+            generation: 1,
+            requested_at: Some(requested_at.into()),
+            artifact: None,
+            triggers: Vec::new(),
+            modes: Default::default(),
+        }
     }
 
     fn settled(now: Instant) -> Schedule {

@@ -3,11 +3,14 @@
 //! There is one path. A new revision, a timer, drift, a finished rollout and a ready dependency all
 //! start the same run, which finds more or less to do.
 
+mod choices;
 mod dependencies;
+mod destination;
 mod dialect;
 mod finalize;
 mod history;
 mod memory;
+mod notices;
 mod options;
 mod peers;
 mod problem;
@@ -16,6 +19,7 @@ mod refusal;
 mod report;
 mod run;
 mod source;
+mod triggers;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,12 +30,13 @@ pub use options::Options;
 use crate::api::conditions::Conditions;
 use crate::api::kustomization::{Kustomization, KustomizationSpec, KustomizationStatus};
 use crate::api::names;
-use crate::cluster::{Cluster, Key};
+use crate::cluster::remote::Remotes;
+use crate::cluster::{Cluster, Key, LOCAL};
 use crate::credentials;
 use crate::manager::{self, Controller, Managed, Next, Settings, Upstream};
 use crate::render::Renderer;
 use crate::source::Artifacts;
-use crate::sync::{self, Target};
+use crate::sync::{self, Policy, Target};
 
 type Pass = manager::Pass<Kustomization>;
 
@@ -43,9 +48,13 @@ pub struct Kustomizations {
     artifacts: Artifacts,
     renderer: Renderer,
     peer_builds: peers::PeerBuilds,
+    directory: peers::Directory,
     credentials: Arc<credentials::Context>,
+    remotes: Remotes,
+    triggers: triggers::Watched,
     options: Options,
     sync: sync::Options,
+    remote_sync: sync::Options,
 }
 
 impl Kustomizations {
@@ -56,8 +65,12 @@ impl Kustomizations {
             artifacts,
             renderer,
             peer_builds: Default::default(),
+            directory: Default::default(),
+            remotes: destination::remotes(&options, &credentials),
             credentials,
+            triggers: triggers::Watched::new(&options),
             sync: options.for_sync(),
+            remote_sync: sync::Options { own_namespace: None, ..options.for_sync() },
             options,
         }
     }
@@ -68,18 +81,20 @@ impl Kustomizations {
         named.into_iter().flatten().find(|name| !name.is_empty())
     }
 
-    fn target(&self, key: &Key, spec: &KustomizationSpec) -> Target<'_> {
-        let cluster = match self.service_account(spec) {
-            Some(name) => self.cluster.as_service_account(&key.namespace, name),
-            None => self.cluster.clone(),
-        };
-        let longest_repair_delay = nonzero_delay(spec.interval.0);
+    fn as_identity(&self, cluster: &Cluster, key: &Key, spec: &KustomizationSpec) -> Cluster {
+        let name = self.service_account(spec);
+        name.map_or_else(|| cluster.clone(), |name| cluster.as_service_account(&key.namespace, name))
+    }
+
+    /// `destination` is what [`destination::connect`] gave.
+    fn target(&self, pass: &Pass, destination: &Cluster, policy: Arc<Policy>) -> Target<'_> {
+        let (key, spec, is_remote) = (pass.key(), &*pass.spec, destination.address() != LOCAL);
         Target {
-            cluster,
+            cluster: self.as_identity(destination, key, spec),
+            home: is_remote.then(|| self.as_identity(&self.cluster, key, spec)),
             owner: dialect::owner(key),
-            force: spec.force,
-            longest_repair_delay,
-            options: &self.sync,
+            policy,
+            options: if is_remote { &self.remote_sync } else { &self.sync },
         }
     }
 }
@@ -107,7 +122,12 @@ impl Controller for Kustomizations {
             field_manager: names::STATUS_MANAGER,
             finalizer: Some(names::FINALIZER),
             claim: None,
-            trigger_annotations: &[names::REQUESTED_AT, names::APPROVE_PRUNE],
+            trigger_annotations: &[
+                names::REQUESTED_AT,
+                names::APPROVE_PRUNE,
+                names::DRIFT_MODE,
+                names::APPLY_MODE,
+            ],
             workers: self.options.concurrent.get(),
         }
     }

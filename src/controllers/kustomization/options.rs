@@ -22,6 +22,15 @@ pub struct Options {
     /// How often to dry-run objects that have not changed. 0 turns this off
     #[arg(long, value_name = "DURATION", default_value = "1h")]
     pub verify_interval: GoDuration,
+    /// When to undo changes to managed objects, for a Kustomization with no annotation lockstep.dev/drift
+    #[arg(long, value_name = "MODE", default_value = "repair")]
+    pub drift: sync::DriftMode,
+    /// Hold deletes that look like a mistake, or that would take other objects along
+    #[arg(long, go_switch = true)]
+    prune_holds: bool,
+    /// What one CEL expression may cost: the steps of its loops, and the values and bytes that it builds
+    #[arg(long, value_name = "COUNT", default_value_t = crate::health::cel::DEFAULT_COST_LIMIT)]
+    pub max_cel_cost: u64,
     /// The ServiceAccount to act as for a Kustomization that names none
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     pub default_service_account: String,
@@ -84,6 +93,7 @@ pub enum Gate {
     DisableFailFastBehavior,
     ExternalArtifact,
     GroupChangeLog,
+    /// Has no effect: managed fields are migrated whenever an old version makes a dry-run fail.
     MigrateAPIVersion,
     ObjectLevelWorkloadIdentity,
     StrictPostBuildSubstitutions,
@@ -146,6 +156,7 @@ impl Options {
             own_namespace: self.runtime_namespace.clone().filter(|namespace| !namespace.is_empty()),
             early_kinds: kinds.map(|(group, kind)| (group.into(), kind.into())).collect(),
             overridden_managers: self.override_manager.clone(),
+            skips_holds: !self.prune_holds,
         }
     }
 }

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use crate::api::GoDuration;
+use crate::listing::abridged;
 use crate::sync::Failure;
 use crate::{render, source};
 
+pub const APPLY_FAILED: &str = "ReconciliationFailed";
+pub const DEPENDENCY_NOT_READY: &str = "DependencyNotReady";
 pub const HEALTH_CHECK_FAILED: &str = "HealthCheckFailed";
 
 /// The failures of a stage are reported together, up to this many.
@@ -13,7 +16,8 @@ const FAILURES_SHOWN: usize = 50;
 
 #[derive(Debug)]
 pub enum Problem {
-    Unsupported(String),
+    InvalidSpec(String),
+    InvalidExpression(String),
     AccessDenied(String),
     GateOff(String),
     /// The source is missing, unreadable, or has no artifact yet.
@@ -21,11 +25,17 @@ pub enum Problem {
         message: String,
         transient: bool,
     },
-    Dependency(String),
+    Dependency {
+        complaint: String,
+        /// The first failing link behind it, after a colon.
+        root_cause: String,
+    },
     Download(source::Error),
     /// Variables or keys are missing, unreadable or malformed.
     Reference(String),
     Build(render::Error),
+    /// The cluster to apply to cannot be opened.
+    Client(String),
     Apply(Vec<Failure>),
     Prune(Vec<Failure>),
     Health {
@@ -58,14 +68,15 @@ impl Problem {
     // Users alert on reasons, so there is no `_` arm: a new cause has to choose one.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Unsupported(_) => "UnsupportedField",
+            Self::InvalidSpec(_) => "InvalidSpec",
+            Self::InvalidExpression(_) => "InvalidCELExpression",
             Self::AccessDenied(_) => "AccessDenied",
             Self::GateOff(_) => "FeatureGateDisabled",
             Self::Source { .. } | Self::Download(_) => "ArtifactFailed",
-            Self::Dependency(_) => "DependencyNotReady",
+            Self::Dependency { .. } => DEPENDENCY_NOT_READY,
             Self::Build(error) if error.is_path_missing() => "ArtifactFailed",
             Self::Reference(_) | Self::Build(_) => "BuildFailed",
-            Self::Apply(_) => "ReconciliationFailed",
+            Self::Client(_) | Self::Apply(_) => APPLY_FAILED,
             Self::Prune(_) => "PruneFailed",
             Self::Health { .. } => HEALTH_CHECK_FAILED,
         }
@@ -73,12 +84,13 @@ impl Problem {
 
     pub fn phase(&self) -> Option<Phase> {
         match self {
-            Self::Unsupported(_)
+            Self::InvalidSpec(_)
+            | Self::InvalidExpression(_)
             | Self::AccessDenied(_)
             | Self::GateOff(_)
             | Self::Source { .. }
-            | Self::Dependency(_) => None,
-            Self::Download(_) => Some(Phase::Fetching),
+            | Self::Dependency { .. } => None,
+            Self::Download(_) | Self::Client(_) => Some(Phase::Fetching),
             Self::Build(error) if error.is_path_missing() => Some(Phase::Fetching),
             Self::Reference(_) | Self::Build(_) => Some(Phase::Building),
             Self::Apply(_) | Self::Prune(_) => Some(Phase::Applying),
@@ -92,13 +104,14 @@ impl Problem {
             Self::Source { transient, .. } => *transient,
             Self::Download(error) => error.is_transient() || error.is_not_found(),
             // Another Kustomization is often about to create it.
-            Self::Reference(_) => true,
+            Self::Reference(_) | Self::Client(_) => true,
             Self::Build(error) => error.is_transient(),
             Self::Apply(failures) | Self::Prune(failures) => failures.iter().any(|failure| failure.transient),
-            Self::Unsupported(_)
+            Self::InvalidSpec(_)
+            | Self::InvalidExpression(_)
             | Self::AccessDenied(_)
             | Self::GateOff(_)
-            | Self::Dependency(_)
+            | Self::Dependency { .. }
             | Self::Health { .. } => false,
         }
     }
@@ -106,7 +119,7 @@ impl Problem {
     /// Waiting for something else to be ready is routine, and alerts nobody.
     pub fn is_routine(&self) -> bool {
         match self {
-            Self::Source { .. } | Self::Dependency(_) => true,
+            Self::Source { .. } | Self::Dependency { .. } => true,
             Self::Download(error) => error.is_not_found(),
             _ => false,
         }
@@ -126,9 +139,11 @@ impl Problem {
 
     pub fn message(&self) -> String {
         match self {
-            Self::Unsupported(message) | Self::AccessDenied(message) | Self::Dependency(message) => {
+            Self::InvalidSpec(message) | Self::InvalidExpression(message) | Self::AccessDenied(message) => {
                 message.clone()
             }
+            Self::Dependency { complaint, root_cause } => format!("{complaint}{root_cause}"),
+            Self::Client(message) => format!("failed to build kube client: {message}"),
             Self::Source { message, .. } | Self::GateOff(message) | Self::Reference(message) => {
                 message.clone()
             }
@@ -144,7 +159,5 @@ impl Problem {
 }
 
 fn list(failures: &[Failure], end: &str) -> String {
-    let (shown, rest) = failures.split_at(failures.len().min(FAILURES_SHOWN));
-    let more = (!rest.is_empty()).then(|| format!("and {} more", rest.len()));
-    shown.iter().map(|failure| &failure.message).chain(&more).flat_map(|line| [line.as_str(), end]).collect()
+    abridged(failures.iter().map(|failure| &failure.message), FAILURES_SHOWN, end) + end
 }

@@ -112,7 +112,12 @@ fn unreadable(field: &str, error: credentials::Error) -> Problem {
 }
 
 /// The `data` of a Secret or a ConfigMap. Only one that is proven absent can be `optional`.
-async fn read(client: &Client, is_secret: bool, key: &Key, optional: bool) -> credentials::Result<Entries> {
+pub async fn read(
+    client: &Client,
+    is_secret: bool,
+    key: &Key,
+    optional: bool,
+) -> credentials::Result<Entries> {
     let kind =
         if is_secret { Kind::namespaced::<core::Secret>() } else { Kind::namespaced::<core::ConfigMap>() };
     let object = get(client, &kind, key, optional).await?;

@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::notices::describe_drift;
+use super::options::Gate;
 use super::problem::{HEALTH_CHECK_FAILED, Phase, Problem};
-use super::{Pass, history};
+use super::{Options, Pass, history};
 use crate::api::conditions::ConditionStatus::{self, False, True, Unknown};
-use crate::api::conditions::{HEALTHY, PROGRESSING, PRUNE_HELD, READY, RECONCILING, STALLED, SUCCEEDED};
+use crate::api::conditions::{HEALTHY, PROGRESSING, READY, RECONCILING, STALLED, SUCCEEDED};
 use crate::api::kustomization::Snapshot;
 use crate::api::{Artifact, GoDuration, names};
 use crate::manager::{Event, STALL_LOG};
-use crate::redact;
-use crate::sync::{Change, Held};
+use crate::sync::Change;
 
 pub const SUCCESS: &str = "ReconciliationSucceeded";
 const REVISION: &str = "kustomize.toolkit.fluxcd.io/revision";
 const ORIGIN_REVISION: &str = "kustomize.toolkit.fluxcd.io/originRevision";
 const COMMIT_STATUS: &str = "kustomize.toolkit.fluxcd.io/commit_status";
-const HELD_OBJECTS_SHOWN: usize = 20;
+const IN_PROGRESS: &str = "Reconciliation in progress";
 
 pub struct Report<'a> {
     pub pass: &'a mut Pass,
@@ -46,18 +47,21 @@ impl<'a> Report<'a> {
     }
 
     /// One event for all the changes, and a warning for each fight.
-    pub fn changes(&self, reason: &str, changes: &[Change]) {
+    pub fn changes(&self, options: &Options, reason: &str, changes: &[Change]) {
         if changes.is_empty() {
             return;
         }
         let lines = Vec::from_iter(changes.iter().map(Change::to_string)).join("\n");
-        tracing::info!(revision = self.revision, changes = lines, "Changed the cluster");
+        let grouped = options.is_on(Gate::GroupChangeLog).then(|| grouped(changes));
+        tracing::info!(
+            revision = self.revision,
+            changes = grouped.as_ref().unwrap_or(&lines),
+            "Changed the cluster"
+        );
         self.emit(Event::info(reason, lines));
         for Change { id, drift, .. } in changes {
             if let Some(drift) = drift.as_ref().filter(|drift| drift.is_fight) {
-                let message =
-                    format!("{id} keeps changing after each repair ({drift}), so repairs now back off");
-                self.warn("DriftFight", message);
+                self.warn("DriftFight", describe_drift(id, drift));
             }
         }
     }
@@ -69,22 +73,22 @@ impl<'a> Report<'a> {
 
     pub fn about_to_write(&mut self) {
         self.mark_reconciling(Phase::Applying);
-        self.set(READY, Unknown, PROGRESSING, "Reconciliation in progress");
+        self.set(READY, Unknown, PROGRESSING, IN_PROGRESS);
     }
 
     /// With nothing to apply, Ready keeps its verdict on the last attempt. A failure that this one
     /// has got past is no verdict any more.
-    pub fn waiting(&mut self, phase: Phase) {
+    pub fn waiting(&mut self, phase: Phase, reasons: &str) {
         let conditions = &self.pass.status.conditions;
         let stands = conditions
             .get(READY)
             .is_some_and(|ready| ready.status == True || ready.reason == HEALTH_CHECK_FAILED);
         if !stands {
-            self.about_to_write();
+            self.set(READY, Unknown, PROGRESSING, &format!("{IN_PROGRESS}: {reasons}"));
         }
         let message = self.mark_reconciling(phase);
         if phase == Phase::CheckingHealth {
-            self.set(HEALTHY, Unknown, PROGRESSING, &message);
+            self.set(HEALTHY, Unknown, PROGRESSING, &format!("{message}: {reasons}"));
         }
     }
 
@@ -102,16 +106,6 @@ impl<'a> Report<'a> {
         if is_news {
             self.emit(Event::info(PROGRESSING, message));
         }
-    }
-
-    /// Warns once for each set of held objects.
-    pub fn held(&mut self, held: Option<&Held>) {
-        let Some(held) = held else { return self.pass.status.conditions.remove(PRUNE_HELD) };
-        let message = redact::outgoing(&describe_hold(held));
-        if self.pass.status.conditions.get(PRUNE_HELD).is_none_or(|condition| condition.message != message) {
-            self.warn(PRUNE_HELD, message.clone());
-        }
-        self.set(PRUNE_HELD, True, "ApprovalRequired", &message);
     }
 
     pub fn ready(&mut self, held: usize) {
@@ -151,6 +145,9 @@ impl<'a> Report<'a> {
         let (reason, message) = (problem.reason(), problem.message());
         self.set(READY, False, reason, &message);
         self.set(STALLED, True, reason, &message);
+        if let Problem::InvalidExpression(_) = problem {
+            self.pass.status.observed_generation = Some(self.pass.metadata().generation);
+        }
         self.conclude();
         tracing::error!(error = message, "{STALL_LOG}");
         if self.pass.status != *self.pass.saved_status() {
@@ -196,20 +193,11 @@ impl<'a> Report<'a> {
     }
 }
 
-fn describe_hold(Held { objects, token }: &Held) -> String {
-    let mut message = String::new();
-    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-    for (id, reason) in objects {
-        by_reason.entry(reason).or_default().push(id.to_string());
+/// A line for each action.
+fn grouped(changes: &[Change]) -> String {
+    let mut by_action = BTreeMap::<_, Vec<_>>::new();
+    for Change { id, action, .. } in changes {
+        by_action.entry(action.to_string()).or_default().push(id.to_string());
     }
-    for (why, ids) in by_reason.iter().take(HELD_OBJECTS_SHOWN) {
-        let (shown, rest) = ids.split_at(ids.len().min(HELD_OBJECTS_SHOWN));
-        let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-        message += &format!("Not deleted because {why}: {}{more}. ", shown.join(", "));
-    }
-    let unnamed: usize = by_reason.values().skip(HELD_OBJECTS_SHOWN).map(Vec::len).sum();
-    if unnamed > 0 {
-        message += &format!("{unnamed} more are held. ");
-    }
-    message + &format!("To delete them, annotate this Kustomization with {}={token}", names::APPROVE_PRUNE)
+    Vec::from_iter(by_action.iter().map(|(action, ids)| format!("{action}: {}", ids.join(", ")))).join("\n")
 }

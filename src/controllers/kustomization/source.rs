@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use tokio::time::Instant;
 
+use super::options::Gate;
 use super::problem::Problem;
 use super::{Kustomizations, Pass};
 use crate::api::Artifact;
@@ -60,7 +61,10 @@ pub async fn artifact(
             followed.insert(Followed::new(&watch, key.clone(), move |_, _| waker.wake()))
         }
     };
-    let object = source.read(&cluster.client).await.map_err(unreadable)?;
+    let is_direct = controller.options.is_on(Gate::DirectSourceFetch);
+    let read =
+        if is_direct { source.fetch(&cluster.client).await } else { source.read(&cluster.client).await };
+    let object = read.map_err(unreadable)?;
     let object = object.ok_or_else(|| awaited(format!("{kind}.{SOURCE_GROUP} {:?} not found", key.name)))?;
     let status: SourceStatus = object.status().map_err(|error| unreadable(error.into()))?;
     let retry = controller.options.requeue_dependency;

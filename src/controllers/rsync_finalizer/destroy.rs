@@ -56,7 +56,7 @@ impl<K: RSync> RSyncFinalizer<K> {
         Ok(Progress {
             errors: pruned.setbacks.iter().map(conditions::describe).collect(),
             is_waiting: !pruned.terminating.is_empty(),
-            awaits_others: !pruned.awaiting_others.is_empty(),
+            awaits_others: !pruned.waiting.is_empty(),
         })
     }
 
@@ -69,7 +69,7 @@ impl<K: RSync> RSyncFinalizer<K> {
             self.cluster.clone()
         };
         let owner = Owner { dialect: &CONFIG_SYNC, id: pass.siblings().kind().id(key) };
-        Target { cluster, owner, force: false, longest_repair_delay: Duration::ZERO, options: &self.options }
+        Target { cluster, owner, home: None, policy: Default::default(), options: &self.options }
     }
 
     /// The members to delete, and those that a RepoSync may not touch whatever its rights. The RSync

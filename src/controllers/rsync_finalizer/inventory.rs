@@ -61,7 +61,7 @@ impl StoredInventory {
             Setback::Skipped(_) => (id, "Skipped"),
         });
         let actuations: HashMap<_, _> =
-            setbacks.chain(pruned.terminating.iter().map(|id| (id, "Succeeded"))).collect();
+            setbacks.chain(pruned.terminating.keys().map(|id| (id, "Succeeded"))).collect();
         let survivors =
             self.members().iter().filter(|it| pruned.survivors.contains_key(&inventory_id(&it.id())));
         survivors.map(|member| (member, actuations.get(&member.id()).copied().unwrap_or("Pending"))).collect()

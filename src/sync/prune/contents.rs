@@ -7,8 +7,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::Peers;
 use super::object::{self, Found};
-use super::plan::{Claim, HoldReason, Obstacle};
+use super::plan::{Claim, HoldReason, Obstacle, WaitReason};
 use crate::cluster::{Error, Followed, Key, Kind, Scope, Summary};
 use crate::manifest::ObjectId;
 use crate::sync::ledger::Signals;
@@ -24,18 +25,23 @@ pub fn has_contents(id: &ObjectId) -> bool {
 
 pub struct Survey<'a> {
     pub target: &'a Target<'a>,
+    /// The target in the cluster where owners are stored.
+    pub home: &'a Target<'a>,
     pub signals: &'a Arc<Signals>,
+    pub peers: Option<&'a Peers>,
     pub wanted: HashSet<ObjectId>,
     /// The UIDs of the objects that this run deletes anyway.
     pub doomed: HashSet<&'a str>,
     pub since: Instant,
 }
 
-/// Also holds the other owners that are waited for. The going of each wakes the run.
+/// Also holds the other owners that are waited for. A change to one wakes the run.
 pub type Finding = (Option<Obstacle>, Vec<Followed<Summary>>);
 
 enum OtherOwner {
     Stays,
+    /// It stays, but is about to prune some of the objects.
+    Prunes,
     Leaves,
     Gone,
 }
@@ -52,18 +58,29 @@ impl Survey<'_> {
                 if !owners.contains_key(owner) {
                     owners.insert(owner.clone(), self.look_up(owner, &mut departing).await?);
                 }
+                let is_dropped = self.peers.is_some_and(|peers| peers.is_dropped_by(owner, &id));
+                let is_gone =
+                    async || Ok::<_, Error>(self.read(&id).await?.is_none_or(|it| it.live.terminating));
                 match owners[owner] {
                     OtherOwner::Leaves => continue,
-                    // It may have deleted the object, and gone, since the list.
-                    OtherOwner::Gone if self.read(&id).await?.is_none_or(|it| it.live.terminating) => {
+                    OtherOwner::Prunes if is_dropped => continue,
+                    OtherOwner::Stays if is_dropped && let Some(found) = self.read_owner(owner).await? => {
+                        let followed = self.follow(found).await?;
+                        // It may have deleted the object since the list, and then nothing would wake us.
+                        if !is_gone().await? {
+                            departing.push(followed);
+                            owners.insert(owner.clone(), OtherOwner::Prunes);
+                        }
                         continue;
                     }
-                    OtherOwner::Gone | OtherOwner::Stays => {}
+                    // It may have deleted the object, and gone, since the list.
+                    OtherOwner::Gone if is_gone().await? => continue,
+                    OtherOwner::Gone | OtherOwner::Stays | OtherOwner::Prunes => {}
                 }
             }
             return harm(HoldReason::TakesAlong(id, claim));
         }
-        Ok(((!departing.is_empty()).then_some(Obstacle::OthersAreLeaving), departing))
+        Ok(((!departing.is_empty()).then_some(Obstacle::Wait(WaitReason::OthersAreLeaving)), departing))
     }
 
     /// Sorted, so that the same one is named each time.
@@ -112,14 +129,14 @@ impl Survey<'_> {
         let mut next = Some(owner.clone());
         for _ in 0..OWNERS_IN_A_CHAIN {
             let Some(id) = next.take().filter(|id| *id != self.target.owner.id) else { break };
-            let found = match self.read(&id).await {
+            let found = match object::read(self.home, &id, None, None, self.since).await {
                 Ok(Some(found)) => found,
                 Ok(None) if id == *owner => return Ok(OtherOwner::Gone),
                 Err(error) if error.is_transient() && !error.is_forbidden() => return Err(error),
                 Ok(None) | Err(_) => break,
             };
             if found.live.terminating || self.doomed.contains(&*found.live.version.uid) {
-                departing.push(self.follow_until_gone(found).await?);
+                departing.push(self.follow(found).await?);
                 return Ok(OtherOwner::Leaves);
             }
             next = found.owner;
@@ -127,13 +144,17 @@ impl Survey<'_> {
         Ok(OtherOwner::Stays)
     }
 
-    async fn follow_until_gone(&self, Found { kind, key, .. }: Found) -> Result<Followed<Summary>, Error> {
-        let (cluster, signals) = (&self.target.cluster, self.signals.clone());
-        let on_change = move |_: Option<&Summary>, after: Option<&Summary>| {
-            if after.is_none() {
-                signals.wake();
-            }
-        };
+    /// `None` also if our identity may not read it.
+    async fn read_owner(&self, id: &ObjectId) -> Result<Option<Found>, Error> {
+        match object::read(self.home, id, None, None, self.since).await {
+            Err(error) if error.is_forbidden() => Ok(None),
+            answer => answer,
+        }
+    }
+
+    async fn follow(&self, Found { kind, key, .. }: Found) -> Result<Followed<Summary>, Error> {
+        let (cluster, signals) = (&self.home.cluster, self.signals.clone());
+        let on_change = move |_: Option<&Summary>, _: Option<&Summary>| signals.wake();
         let mut followed = Followed::new(&cluster.watches.of(&kind, Scope::Subscribed), key, on_change);
         if followed.fetch(&cluster.client).await?.is_none() {
             self.signals.wake();

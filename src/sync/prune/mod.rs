@@ -4,11 +4,13 @@
 mod contents;
 mod layers;
 mod object;
+mod peers;
 mod plan;
 mod sweep;
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -17,11 +19,12 @@ use tokio::time::Instant;
 use contents::{Survey, has_contents};
 pub use layers::Dependencies;
 use object::{Candidate, Found};
-pub use plan::HoldReason;
+pub use peers::Peers;
 use plan::{Circumstances, Decision, Obstacle};
+pub use plan::{HoldReason, WaitReason};
 
 use super::ledger::{Item, Ledger};
-use super::order::cannot_be_restored;
+
 use super::{Change, Failure, Inventory, Target};
 use crate::cluster::{Cached, Error, Followed, Propagation, Summary};
 use crate::manifest::{InvalidInventoryId, ObjectId};
@@ -35,28 +38,15 @@ pub struct PruneRules<'a> {
     pub propagation: Propagation,
     pub layering: Option<Layering>,
     pub peers: Option<&'a Peers>,
+    /// The peers were not asked, as there was nothing to delete. What has come free since waits for the next run.
+    pub is_unsurveyed: bool,
 }
 
-/// What the owners that objects may be moving to have to say.
-#[derive(Debug, Default)]
-pub struct Peers {
-    /// Objects that have left our build, each with an owner that wants it.
-    pub wanted: HashMap<ObjectId, ObjectId>,
-    /// An owner that may want anything, because it fails to build.
-    pub failing: Option<ObjectId>,
-}
-
-impl Peers {
-    fn constrain(&self, entries: &[Entry], circumstances: &mut Circumstances) {
-        for Entry { candidate, found } in entries {
-            let Some(Found { live, .. }) = found else { continue };
-            circumstances
-                .wanted_by
-                .extend(self.wanted.get(&candidate.id).map(|peer| (live.version.uid.clone(), peer.clone())));
-            if let Some(peer) = self.failing.as_ref().filter(|_| cannot_be_restored(&candidate.id)) {
-                circumstances.obstruct(live, Obstacle::Harm(HoldReason::PeerFails(peer.clone())));
-            }
-        }
+impl PruneRules<'_> {
+    /// The higher goes first.
+    fn rank(&self, target: &Target<'_>, id: &ObjectId) -> (usize, usize) {
+        let among_children = self.peers.and_then(|peers| peers.child_ranks.get(id).copied());
+        (target.owner.dialect.deletion.order.rank(id), among_children.unwrap_or(0))
     }
 }
 
@@ -75,9 +65,9 @@ pub struct Pruned {
     /// What stays in the inventory: all that is neither gone nor released.
     pub survivors: Inventory,
     pub setbacks: Vec<(ObjectId, Setback)>,
-    pub terminating: Vec<ObjectId>,
-    /// Namespaces and CRDs that another owner is about to empty.
-    pub awaiting_others: Vec<ObjectId>,
+    /// With the finalizers that each had when it was last read.
+    pub terminating: BTreeMap<ObjectId, Vec<String>>,
+    pub waiting: Vec<(ObjectId, WaitReason)>,
     /// Objects that another owner wants, each with that owner.
     pub moving: Vec<(ObjectId, ObjectId)>,
     pub held: Option<Held>,
@@ -104,6 +94,7 @@ pub enum Setback {
 /// An object that was told to go.
 pub(super) struct Leaving {
     live: Followed<Summary>,
+    finalizers: Vec<String>,
     since: Instant,
 }
 
@@ -123,6 +114,18 @@ impl Pruned {
             }
         };
         self.setbacks.iter().map(failure).collect()
+    }
+
+    /// The other owners whose next change may end a hand-over or a hold.
+    pub fn awaited_owners(&self) -> impl Iterator<Item = &ObjectId> {
+        let holding =
+            self.held.iter().flat_map(|held| &held.objects).filter_map(|(_, reason)| match reason {
+                HoldReason::PeerFails(owner) | HoldReason::TakesAlong(_, plan::Claim::OwnedBy(owner)) => {
+                    Some(owner)
+                }
+                _ => None,
+            });
+        self.moving.iter().map(|(_, peer)| peer).chain(holding)
     }
 
     /// Whether every setback is a refusal for lack of rights.
@@ -148,8 +151,8 @@ impl Leaving {
 
 impl Ledger {
     /// Whether pruning these entries would make any request.
-    pub fn has_prune_work(&self, stale: &Inventory) -> bool {
-        stale.keys().any(|id| !self.is_seen_terminating(id))
+    pub fn has_prune_work(&self, target: &Target<'_>, stale: &Inventory) -> bool {
+        !self.candidates(target, stale, PruneRules::default(), &mut Pruned::default()).is_empty()
     }
 
     /// While a watch shows that the next layer must wait: when that wait runs out.
@@ -161,33 +164,36 @@ impl Ledger {
     pub async fn prune(&mut self, target: &Target<'_>, stale: &Inventory, rules: PruneRules<'_>) -> Pruned {
         self.leaving.retain(|id, _| stale.contains_key(id));
         let mut pruned = Pruned::default();
-        let (candidates, since) = (self.candidates(target, stale, rules, &mut pruned), Instant::now());
+        let (mut candidates, since) = (self.candidates(target, stale, rules, &mut pruned), Instant::now());
+        if rules.is_unsurveyed && !candidates.is_empty() {
+            candidates.drain(..).for_each(|candidate| pruned.keep(candidate));
+            self.signals.wake();
+        }
         let mut entries = self.read(target, candidates, rules, since, &mut pruned).await;
         if entries.is_empty() {
             self.departing_owners.clear();
             return pruned;
         }
         let mut circumstances = Circumstances::new(self.desired_uids());
-        rules.peers.inspect(|peers| peers.constrain(&entries, &mut circumstances));
-        self.survey(target, &entries, since, &mut circumstances).await;
-        circumstances.build_is_suspect = rules.build_is_suspect;
+        rules.peers.inspect(|peers| peers.claim(&entries, &mut circumstances));
+        if !target.options.skips_holds {
+            rules.peers.inspect(|peers| peers.hold_for_failing(&entries, &mut circumstances));
+            self.survey(target, &entries, rules.peers, since, &mut circumstances).await;
+            circumstances.build_is_suspect = rules.build_is_suspect;
+        }
         let found = entries.iter().filter_map(|entry| entry.found.as_ref());
         let held = plan::held_uids(found.map(|found| &found.live), &circumstances);
         let token = plan::approval_token(&held);
         if rules.approval == Some(&token) {
             circumstances.approved_uids.extend(held);
         }
-        let order = target.owner.dialect.deletion.order;
+
         entries.sort_by_cached_key(|Entry { candidate, .. }| {
-            Reverse((order.rank(&candidate.id), candidate.id.clone()))
+            Reverse((rules.rank(target, &candidate.id), candidate.id.clone()))
         });
         let held = self.sweep(target, entries, circumstances, rules, &mut pruned).await;
         pruned.held = (!held.is_empty()).then_some(Held { objects: held, token });
         pruned
-    }
-
-    fn is_seen_terminating(&self, inventory_id: &str) -> bool {
-        self.leaving.get(inventory_id).is_some_and(Leaving::is_seen)
     }
 
     /// The entries that need a read.
@@ -198,12 +204,20 @@ impl Ledger {
         rules: PruneRules<'_>,
         pruned: &mut Pruned,
     ) -> Vec<Candidate> {
-        let mut candidates = Vec::new();
+        self.signals.awaits_rollout.store(false, Ordering::SeqCst);
+        let (mut candidates, rollout) = (Vec::new(), std::cell::LazyCell::new(|| self.unfinished_rollout()));
         for (inventory_id, version) in stale.clone() {
+            // In layers, one that lingers still holds up what it depends on.
+            let seen = self.leaving.get(&inventory_id).filter(|it| rules.layering.is_none() && it.is_seen());
             match (target.owner.dialect.read_inventory_id)(&inventory_id) {
-                // In layers, one that lingers still holds up what it depends on.
-                Ok(id) if rules.layering.is_none() && self.is_seen_terminating(&inventory_id) => {
-                    pruned.terminating.push(id);
+                Ok(id) if let Some(leaving) = seen => {
+                    pruned.terminating.insert(id, leaving.finalizers.clone());
+                }
+                Ok(id)
+                    if plan::is_generated(&id)
+                        && let Some(workload) = &*rollout =>
+                {
+                    pruned.waiting.push((id, WaitReason::Rollout(workload.clone())));
                 }
                 Ok(id) => {
                     candidates.push(Candidate { inventory_id, version, id });
@@ -255,6 +269,7 @@ impl Ledger {
         &mut self,
         target: &Target<'_>,
         entries: &[Entry],
+        peers: Option<&Peers>,
         since: Instant,
         circumstances: &mut Circumstances,
     ) {
@@ -269,8 +284,10 @@ impl Ledger {
             doomed.extend(matches!(decision, Decision::Delete(_)).then_some(&*live.version.uid));
         }
         wanted.extend(self.items.iter().filter(|_| !containers.is_empty()).map(Item::id));
+        let home = target.home.clone().map(|cluster| Target { cluster, ..target.clone() });
+        let home = home.as_ref().unwrap_or(target);
         let (survey, mut departing) =
-            (Survey { target, signals: &self.signals, wanted, doomed, since }, Vec::new());
+            (Survey { target, home, peers, signals: &self.signals, wanted, doomed, since }, Vec::new());
         for (id, live) in containers {
             let (obstacle, owners) = survey.inspect(id).await.unwrap_or_else(|error| {
                 (Some(Obstacle::OutOfOrder(format!("cannot tell what it contains: {error}"))), Vec::new())

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::layers::Dependencies;
-use super::plan::{self, Circumstances, Decision, HoldReason, Live};
+use super::plan::{self, Circumstances, Decision, HoldReason, Live, WaitReason};
 use super::{Layering, PruneRules, Setback};
 use crate::cluster::{Error, Key, Kind, Patch, Preconditions, Summary};
 use crate::manifest::ObjectId;
@@ -31,6 +31,7 @@ pub struct Found {
     pub live: Live,
     pub summary: Summary,
     pub owner: Option<ObjectId>,
+    pub finalizers: Vec<String>,
     /// With its Namespace and its CRD. Empty unless objects go in layers.
     pub dependencies: Dependencies,
     /// The patch of `metadata` for one of ours that is kept.
@@ -42,7 +43,7 @@ pub enum Outcome {
     Released,
     /// With whether this run deleted it.
     Terminating(Box<Found>, bool),
-    AwaitsOthers,
+    Waits(WaitReason),
     MovesTo(ObjectId),
     Held(HoldReason),
 }
@@ -134,6 +135,10 @@ impl Found {
             dependencies
         });
         let owner = us.dialects().find_map(|dialect| (dialect.read_owner)(metadata));
+        // A Namespace has some in its spec.
+        let lists = [&metadata["finalizers"], &object["spec"]["finalizers"]].map(Value::as_array);
+        let finalizers =
+            lists.into_iter().flatten().flatten().filter_map(Value::as_str).map(String::from).collect();
         let summary = Summary::new(&kind, object);
         let live = Live { version, is_ours, terminating: summary.terminating, switches };
         Self {
@@ -142,6 +147,7 @@ impl Found {
             live,
             summary,
             owner,
+            finalizers,
             dependencies: dependencies.unwrap_or_default(),
             disowning: disowning.flatten(),
         }
@@ -161,7 +167,7 @@ impl Found {
             Decision::Hold(reason) => Ok(Outcome::Held(reason)),
             Decision::Skip(cause) => Err(Setback::Skipped(cause)),
             Decision::HandOver(peer) => Ok(Outcome::MovesTo(peer)),
-            Decision::AwaitOthers => Ok(Outcome::AwaitsOthers),
+            Decision::Wait(reason) => Ok(Outcome::Waits(reason)),
             Decision::AwaitTermination => Ok(Outcome::Terminating(self.into(), false)),
             Decision::Delete(only_if) => {
                 let answer =

@@ -25,8 +25,8 @@ pub struct Live {
 pub enum Obstacle {
     /// Deleting it would do harm.
     Harm(HoldReason),
-    /// Another owner is about to delete what it contains.
-    OthersAreLeaving,
+    /// It can go once something else has happened.
+    Wait(WaitReason),
     /// It cannot be deleted in order yet, for this cause.
     OutOfOrder(String),
 }
@@ -55,8 +55,8 @@ pub enum Decision {
     AwaitTermination,
     /// It stays in the inventory until this other owner has taken it.
     HandOver(ObjectId),
-    /// It stays in the inventory until another owner has emptied it.
-    AwaitOthers,
+    /// It stays in the inventory until this has passed, which needs nobody's help.
+    Wait(WaitReason),
     /// It stays in the inventory for another try, for this cause.
     Skip(String),
     /// It stays in the cluster and in the inventory.
@@ -74,6 +74,26 @@ pub enum HoldReason {
     TakesAlong(ObjectId, Claim),
     /// An object that stays depends on it.
     NeededBy(ObjectId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WaitReason {
+    /// Another owner is about to delete what it contains.
+    OthersAreLeaving,
+    /// This owner is being deleted, and needs it for that.
+    ChildIsLeaving(ObjectId),
+    /// Old Pods of this workload may need it when they restart.
+    Rollout(ObjectId),
+}
+
+impl fmt::Display for WaitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OthersAreLeaving => f.write_str("another owner has yet to empty it"),
+            Self::ChildIsLeaving(child) => write!(f, "{child} has to go first"),
+            Self::Rollout(workload) => write!(f, "{workload} has yet to roll out"),
+        }
+    }
 }
 
 /// Why an object must not go with its Namespace or CRD.
@@ -109,7 +129,7 @@ impl fmt::Display for HoldReason {
 
 impl Decision {
     pub fn is_towards_deleting(&self) -> bool {
-        matches!(self, Self::Delete(_) | Self::AwaitOthers | Self::Skip(_))
+        matches!(self, Self::Delete(_) | Self::Wait(_) | Self::Skip(_))
     }
 }
 
@@ -146,10 +166,17 @@ pub fn decide(live: Option<&Live>, circumstances: &Circumstances) -> Decision {
         Some(Obstacle::Harm(reason)) if may_hold => Decision::Hold(reason.clone()),
         _ if may_hold && circumstances.build_is_suspect => Decision::Hold(HoldReason::SuspectBuild),
         _ if may_hold && switches.confirm_prune => Decision::Hold(HoldReason::NeedsConfirmation),
-        Some(Obstacle::OthersAreLeaving) => Decision::AwaitOthers,
+        Some(Obstacle::Wait(reason)) => Decision::Wait(reason.clone()),
         Some(Obstacle::OutOfOrder(cause)) => Decision::Skip(cause.clone()),
         Some(Obstacle::Harm(_)) | None => Decision::Delete(version.clone()),
     }
+}
+
+/// Whether its name ends in the hash that a generator of kustomize gives, so that a change replaces it.
+pub fn is_generated(id: &ObjectId) -> bool {
+    let is_hash = |it: &str| it.len() == 10 && it.chars().all(|c| "2456789bcdfghkmt".contains(c));
+    (id.is("", "ConfigMap") || id.is("", "Secret"))
+        && id.name.rsplit_once('-').is_some_and(|(_, it)| is_hash(it))
 }
 
 /// The UIDs that are held, sorted.
@@ -207,7 +234,7 @@ mod tests {
             (circumstances.build_is_suspect, circumstances.approved_uids) = (suspect, set(approved));
             circumstances.wanted_by.extend(moves.then(|| ("a".into(), ObjectId::new("", "Peer", "", "b"))));
             if is_early {
-                circumstances.obstruct(&live, Obstacle::OthersAreLeaving);
+                circumstances.obstruct(&live, Obstacle::Wait(WaitReason::OthersAreLeaving));
             }
             if harms {
                 circumstances.obstruct(&live, Obstacle::Harm(HoldReason::OwnNamespace));

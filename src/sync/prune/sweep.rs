@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::layers::Graph;
 use super::object::{Candidate, Found, Outcome};
-use super::plan::{self, Circumstances, Decision, HoldReason, Live, Obstacle};
+use super::plan::{self, Circumstances, Decision, HoldReason, Live, Obstacle, WaitReason};
 use super::{Entry, Leaving, PruneRules, Pruned, Setback};
 use crate::cluster::Cached;
 use crate::manifest::ObjectId;
@@ -31,14 +31,18 @@ impl Ledger {
             entries.iter().map(|it| Some(it.found.as_ref()?.live.clone())).collect();
         let mut entries: Vec<_> = entries.into_iter().enumerate().collect();
         entries.sort_by_key(|(index, _)| Reverse(graph.layer(*index)));
-        let (order, mut held, mut is_waiting) = (target.owner.dialect.deletion.order, Vec::new(), false);
+        let (mut held, mut is_waiting) = (Vec::new(), false);
         for mut layer in by_rank(entries, |(index, _)| graph.layer(*index)) {
             // Holds are settled even so: the object that causes one may not be listed next time.
             let must_wait = |(index, _): &mut (usize, Entry)| {
                 is_waiting && plan::decide(lives[*index].as_ref(), &circumstances).is_towards_deleting()
             };
             layer.extract_if(.., must_wait).for_each(|(_, entry)| pruned.keep(entry.candidate));
-            for of_one_rank in by_rank(layer, |(_, entry)| order.rank(&entry.candidate.id)) {
+            for of_one_rank in by_rank(layer, |(_, entry)| rules.rank(target, &entry.candidate.id)) {
+                if let Some(peers) = rules.peers {
+                    let entries = of_one_rank.iter().map(|(_, entry)| entry);
+                    peers.await_children(entries, &pruned.terminating, &mut circumstances);
+                }
                 let known = &circumstances;
                 let outcomes =
                     target.concurrently(of_one_rank, |(index, Entry { candidate, found })| async move {
@@ -51,7 +55,8 @@ impl Ledger {
                             graph.needed_by(index).iter().filter_map(|needed| lives[*needed].as_ref());
                         // The owner that is waited for must not wait in turn.
                         let is_passed_on = |live: &&Live| {
-                            obstacle != Obstacle::OthersAreLeaving || !self.is_departing_owner(live)
+                            obstacle != Obstacle::Wait(WaitReason::OthersAreLeaving)
+                                || !self.is_departing_owner(live)
                         };
                         needed
                             .filter(is_passed_on)
@@ -96,20 +101,21 @@ impl Ledger {
                 pruned.moving.push((candidate.id.clone(), peer));
                 pruned.keep(candidate);
             }
-            Ok(Outcome::AwaitsOthers) => {
-                pruned.awaiting_others.push(candidate.id.clone());
+            Ok(Outcome::Waits(reason)) => {
+                pruned.waiting.push((candidate.id.clone(), reason));
                 pruned.keep(candidate);
             }
             Ok(Outcome::Terminating(found, deleted_now)) => {
                 pruned.changes.extend(deleted_now.then(|| change(Action::Deleted)));
                 let leaving = self.follow_leaving(target, *found, was_leaving);
+                let finalizers = leaving.finalizers.clone();
                 let is_late =
                     rules.layering.is_some_and(|it| leaving.since.elapsed() > it.timeout && !deleted_now);
                 self.leaving.insert(candidate.inventory_id.clone(), leaving);
                 if is_late {
                     return pruned.set_back(candidate, Setback::TimedOut);
                 }
-                pruned.terminating.push(candidate.id.clone());
+                pruned.terminating.insert(candidate.id.clone(), finalizers);
                 pruned.keep(candidate);
             }
             Err(setback) => pruned.set_back(candidate, setback),
@@ -123,7 +129,11 @@ impl Ledger {
             self.signals.wake();
         }
         live.saw(Some(Arc::new(found.summary)));
-        Leaving { live, since: before.map_or_else(Instant::now, |before| before.since) }
+        Leaving {
+            live,
+            finalizers: found.finalizers,
+            since: before.map_or_else(Instant::now, |before| before.since),
+        }
     }
 }
 
@@ -167,7 +177,7 @@ fn obstacle_below(id: &ObjectId, outcome: &Result<Outcome, Setback>) -> Option<O
         Ok(Outcome::Released | Outcome::Held(_) | Outcome::MovesTo(_)) => {
             Some(Obstacle::Harm(HoldReason::NeededBy(id.clone())))
         }
-        Ok(Outcome::AwaitsOthers) => Some(Obstacle::OthersAreLeaving),
+        Ok(Outcome::Waits(reason)) => Some(Obstacle::Wait(reason.clone())),
         Ok(Outcome::Terminating(..)) | Err(_) => {
             Some(Obstacle::OutOfOrder(format!("{id} depends on it, and is still there")))
         }

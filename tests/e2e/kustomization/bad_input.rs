@@ -83,14 +83,7 @@ async fn a_spec_that_cannot_be_honoured_stalls_alone_and_by_name() {
     let rig = Rig::start_with(&["--no-cross-namespace-refs"], false).await;
     rig.commit_objects("app", &[config_map("a", "1")]).await;
     for (name, fields, reason, complaint) in [
-        (
-            "remote",
-            json!({"kubeConfig": {"secretRef": {"name": "s"}}}),
-            "UnsupportedField",
-            "spec.kubeConfig",
-        ),
-        ("ignoring", json!({"ignore": [{"paths": ["/spec"]}]}), "UnsupportedField", "spec.ignore"),
-        ("cel", json!({"dependsOn": [{"name": "x", "readyExpr": "true"}]}), "UnsupportedField", "readyExpr"),
+        ("ignoring", json!({"ignore": [{"paths": ["spec"]}]}), "InvalidSpec", "spec.ignore[0]"),
         ("foreign", json!({"sourceRef": {"namespace": "other"}}), "AccessDenied", "cross-namespace"),
         ("external", json!({"sourceRef": {"kind": "ExternalArtifact"}}), "AccessDenied", "ExternalArtifact"),
         ("overlong", json!({"interval": "99999999999h"}), "InvalidSpec", "99999999999h"),
@@ -107,7 +100,7 @@ async fn a_spec_that_cannot_be_honoured_stalls_alone_and_by_name() {
     let line: serde_json::Value = serde_json::from_str(stall.unwrap()).unwrap();
     assert_eq!(
         ["level", "controllerKind", "namespace", "name"].map(|key| &line[key]),
-        ["error", "Kustomization", NS, "remote"]
+        ["error", "Kustomization", NS, "ignoring"]
     );
 
     let fixed = rig.app("overlong");

@@ -108,8 +108,9 @@ async fn a_fight_is_reported_and_a_new_revision_still_applies() {
         app.event_saying("keeps changing after each repair (drift in data.k").await["reason"],
         "DriftFight"
     );
+    app.condition_saying("Drifted", r#""paths":["/data/k"]"#).await;
     rig.patch(&a, json!({"data": {"k": "mine"}})).await;
-    app.update(&[config_map("a", "2")]).await;
+    assert!(condition(&app.update(&[config_map("a", "2")]).await, "Drifted").is_null());
     assert_eq!(rig.live(&a).await.unwrap()["data"]["k"], "2");
 }
 

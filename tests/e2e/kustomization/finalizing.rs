@@ -21,15 +21,14 @@ async fn the_deletion_policy_decides_what_goes_with_a_kustomization() {
         assert!(rig.live(&protected).await.is_some(), "{name}");
     }
 
-    let lingering =
-        with(config_map("lingering", "1"), json!({"metadata": {"finalizers": ["example.com/wait"]}}));
+    let lingering = lingering(config_map("lingering", "1"));
     let app = rig
         .deploy("waiting", json!({"deletionPolicy": "WaitForTermination"}), std::slice::from_ref(&lingering))
         .await;
     app.delete().await;
     app.event_saying("ConfigMap/default/lingering deleted").await;
     assert!(app.exists().await);
-    rig.patch(&lingering, json!({"metadata": {"finalizers": null}})).await;
+    rig.patch(&lingering, released()).await;
     app.until_gone().await;
 }
 
@@ -44,7 +43,7 @@ async fn objects_survive_a_shutdown_another_clusters_inventory_and_the_removal_o
     assert_eq!(stopped["metadata"]["finalizers"], json!(["finalizers.fluxcd.io"]));
     rig.app("remote").delete().await;
     rig.restart();
-    rig.app("remote").failure("UnsupportedField", "set spec.deletionPolicy to Orphan").await;
+    rig.app("remote").failure("ReconciliationFailed", "spec.kubeConfig: Secret/default/s not found").await;
     rig.app("remote").patch(json!({"spec": {"deletionPolicy": "Orphan"}})).await;
     rig.app("remote").until_gone().await;
 

@@ -49,7 +49,7 @@ async fn health_checks_watch_objects_that_others_manage() {
     rig.cluster.apply(deployment("db")).await;
     rig.roll_out(&deployment("db")).await;
     app.ready_at(&revision).await;
-    assert_eq!(rig.object_requests(), [""; 0]);
+    assert!(rig.object_requests().len() <= 1, "only a look for the reason of a long wait may be sent");
 
     app.patch(json!({"spec": {"healthChecks": [{"kind": "Deployment", "name": "db"}]}})).await;
     app.failure("HealthCheckFailed", "names no namespace").await;

@@ -4,20 +4,6 @@ use serde_json::{Value, json};
 
 use super::rig::*;
 
-/// Writes the objects of several folders in one commit.
-async fn commit(rig: &Rig, folders: &[(&str, &[Value])]) -> String {
-    let text =
-        |objects: &[Value]| objects.iter().map(|object| format!("---\n{object}\n")).collect::<String>();
-    let files = folders.iter().flat_map(|(folder, objects)| {
-        [
-            (format!("{folder}/objects.yaml"), text(objects)),
-            (format!("{folder}/kustomization.yaml"), "resources: [objects.yaml]".into()),
-        ]
-    });
-    let files: Vec<_> = files.collect();
-    rig.commit(&Vec::from_iter(files.iter().map(|(path, text)| (path.as_str(), Some(text.as_str()))))).await
-}
-
 async fn assert_untouched(rig: &Rig, object: &Value, uid: &Value) {
     let live = rig.live(object).await.expect("it was deleted");
     assert_eq!((&live["metadata"]["uid"], &live["metadata"]["deletionTimestamp"]), (uid, &Value::Null));
@@ -41,7 +27,7 @@ async fn an_object_that_a_peer_wants_is_handed_over_however_late_that_peer_runs(
         ("new", &[claim("data"), spelt_with_namespace]),
         ("tenant", std::slice::from_ref(&account)),
     ];
-    let revision = commit(&rig, &folders).await;
+    let revision = rig.commit_folders(&folders).await;
     let status = old.ready_at(&revision).await;
     assert_eq!(inventory(&status), ["default_data__PersistentVolumeClaim", "_team__Namespace"]);
     assert!(condition(&status, "PruneHeld").is_null());
@@ -62,7 +48,7 @@ async fn renaming_a_kustomization_or_moving_into_a_child_keeps_the_objects() {
     let data = claim("data");
     let blocked =
         |name, path: &str| kustomization(name, json!({"path": path, "dependsOn": [{"name": "never"}]}));
-    commit(&rig, &[("app", &[data.clone(), config_map("dropped", "1")])]).await;
+    rig.commit_folders(&[("app", &[data.clone(), config_map("dropped", "1")])]).await;
     let root = rig.deploy("root", json!({}), &[kustomization("app", json!({})), claim("roots")]).await;
     rig.app("app").ready_at(&rig.publish().await).await;
     let uids = [rig.uid(&data).await, rig.uid(&claim("roots")).await];
@@ -70,7 +56,7 @@ async fn renaming_a_kustomization_or_moving_into_a_child_keeps_the_objects() {
     let children = [blocked("web", "app"), blocked("child", "child")];
     let folders =
         [("root", &children[..]), ("app", std::slice::from_ref(&data)), ("child", &[claim("roots")])];
-    root.ready_at(&commit(&rig, &folders).await).await;
+    root.ready_at(&rig.commit_folders(&folders).await).await;
     rig.app("app").until_gone().await;
     rig.app("app")
         .event_saying("PersistentVolumeClaim/default/data: Kustomization/default/web wants it")
@@ -83,7 +69,7 @@ async fn renaming_a_kustomization_or_moving_into_a_child_keeps_the_objects() {
 #[tokio::test]
 async fn a_peer_is_judged_by_the_spec_that_its_parent_is_about_to_give_it() {
     let rig = Rig::start().await;
-    commit(&rig, &[("old", &[claim("data")]), ("new", &[])]).await;
+    rig.commit_folders(&[("old", &[claim("data")]), ("new", &[])]).await;
     let root = rig
         .deploy("root", json!({}), &[kustomization("old", json!({})), kustomization("new", json!({}))])
         .await;
@@ -93,7 +79,8 @@ async fn a_peer_is_judged_by_the_spec_that_its_parent_is_about_to_give_it() {
     root.status_when(|status| status["observedGeneration"] == 2).await;
 
     let children = [kustomization("old", json!({})), kustomization("new", json!({"path": "elsewhere"}))];
-    let revision = commit(&rig, &[("root", &children), ("old", &[]), ("elsewhere", &[claim("data")])]).await;
+    let revision =
+        rig.commit_folders(&[("root", &children), ("old", &[]), ("elsewhere", &[claim("data")])]).await;
     rig.app("old").ready_at(&revision).await;
     root.patch(json!({"spec": {"suspend": false}})).await;
     rig.app("old").status_when(|status| inventory(status).is_empty()).await;
@@ -131,14 +118,11 @@ async fn only_real_relatives_keep_or_hold_objects() {
     let (secret, moving) = (object("v1", "Secret", "dropped", json!({})), claim("moving"));
     let nested = kustomization("nested", json!({}));
     rig.cluster.apply(binding("admin")).await;
-    commit(
-        &rig,
-        &[
-            ("nested", &[kustomization("leaf", json!({}))]),
-            ("leaf", &[config_map("leaf", "1")]),
-            ("app", &[secret.clone(), binding("revoked")]),
-        ],
-    )
+    rig.commit_folders(&[
+        ("nested", &[kustomization("leaf", json!({}))]),
+        ("leaf", &[config_map("leaf", "1")]),
+        ("app", &[secret.clone(), binding("revoked")]),
+    ])
     .await;
     let app = kustomization("app", json!({}));
     let root = rig
@@ -155,7 +139,8 @@ async fn only_real_relatives_keep_or_hold_objects() {
     rig.cluster
         .apply(in_team(with(kustomization("stranger", json!({})), json!({"metadata": {"labels": labels}}))))
         .await;
-    commit(&rig, &[("tenant", &[kustomization("ghost", json!({}))]), ("ghost", &[binding("revoked")])]).await;
+    rig.commit_folders(&[("tenant", &[kustomization("ghost", json!({}))]), ("ghost", &[binding("revoked")])])
+        .await;
     rig.create("tenant", json!({"serviceAccountName": "nobody"}))
         .await
         .failure("ReconciliationFailed", "Forbidden")
@@ -166,8 +151,10 @@ async fn only_real_relatives_keep_or_hold_objects() {
     // A nested application leaves with its folders, while an object moves to a child in another namespace.
     rig.git.git(&["rm", "-r", "nested", "leaf"]);
     let child = in_team(kustomization("child", json!({"suspend": true, "sourceRef": {"namespace": NS}})));
-    root.ready_at(&commit(&rig, &[("root", &[app, child]), ("child", std::slice::from_ref(&moving))]).await)
-        .await;
+    root.ready_at(
+        &rig.commit_folders(&[("root", &[app, child]), ("child", std::slice::from_ref(&moving))]).await,
+    )
+    .await;
     rig.until_gone(&config_map("leaf", "1")).await;
     assert_untouched(&rig, &moving, &uid).await;
 }

@@ -119,6 +119,22 @@ impl Replay<'_> {
         let pruned = json!(["info", "Progressing", "<rev3>", "Namespace/team deleted"]);
         self.runs["recovery"]["events"].as_array_mut().unwrap().insert(0, pruned);
     }
+
+    /// Lockstep ends some of Flux's messages with the reason why something is not ready.
+    fn allow_for_reasons(&mut self) {
+        let reason = "Deployment/default/web: 0 of 1 replicas are created";
+        let failure = self.runs["healthTimeout"]["conditions"][1][4].as_str().unwrap().to_owned();
+        for (run, cells, suffix) in [
+            ("healthWait", &["/conditions/1/4", "/conditions/2/4"][..], reason.to_owned()),
+            ("healthTimeout", &["/conditions/1/4", "/conditions/2/4", "/events/0/3"], reason.to_owned()),
+            ("dependencyNotReady", &["/conditions/0/4"], format!("HealthCheckFailed: {failure}: {reason}")),
+        ] {
+            for cell in cells {
+                let message = self.runs[run].pointer_mut(cell).unwrap();
+                *message = format!("{}: {suffix}", message.as_str().unwrap()).into();
+            }
+        }
+    }
 }
 
 #[tokio::test]
@@ -132,6 +148,7 @@ async fn status_and_events_are_those_of_flux() {
         events_seen: HashMap::new(),
     };
     replay.allow_for_the_inventory_being_written_ahead();
+    replay.allow_for_reasons();
     let commit = async |objects: &[Value]| {
         let text: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();
         rig.commit(&[("app/a.yaml", Some(&text))]).await

@@ -8,8 +8,7 @@ const APPROVE: &str = "lockstep.dev/approve-prune";
 async fn only_unprotected_objects_that_are_still_ours_are_deleted() {
     let rig = Rig::start().await;
     let spared = ["kept", "frozen", "taken"].map(|name| config_map(name, "1"));
-    let lingering =
-        with(config_map("lingering", "1"), json!({"metadata": {"finalizers": ["example.com/wait"]}}));
+    let lingering = lingering(config_map("lingering", "1"));
     let app = rig
         .deploy(
             "app",
@@ -43,7 +42,7 @@ async fn only_unprotected_objects_that_are_still_ours_are_deleted() {
         ["default_lingering__ConfigMap"],
         "an entry stays until its object has gone"
     );
-    rig.patch(&lingering, json!({"metadata": {"finalizers": null}})).await;
+    rig.patch(&lingering, released()).await;
     app.status_when(|status| status["inventory"]["entries"] == json!([])).await;
 
     let unpruned = rig.deploy("unpruned", json!({"prune": false}), &[config_map("stays", "1")]).await;
@@ -149,4 +148,58 @@ async fn a_build_that_looks_like_a_mistake_deletes_nothing_until_approved() {
     app.patch(annotation(APPROVE, &approval_token(&status))).await;
     rig.until_gone(&objects[1]).await;
     app.status_when(|status| condition(status, "PruneHeld").is_null() && inventory(status).is_empty()).await;
+}
+
+#[tokio::test]
+async fn generated_configuration_stays_until_the_workloads_have_rolled_out() {
+    let rig = Rig::start().await;
+    let mut web = deployment("web");
+    web["spec"]["template"]["spec"]["containers"][0]["envFrom"] =
+        json!([{"configMapRef": {"name": "settings"}}]);
+    let commit = async |value: &str, other: &[Value]| {
+        let generator = json!([{"name": "settings", "namespace": NS, "literals": [format!("k={value}")]}]);
+        let root = json!({"resources": ["objects.yaml"], "configMapGenerator": generator}).to_string();
+        let objects: String = other.iter().chain([&web]).map(|object| format!("---\n{object}\n")).collect();
+        rig.commit(&[("app/kustomization.yaml", Some(&root)), ("app/objects.yaml", Some(&objects))]).await
+    };
+    let revision = commit("1", &[config_map("plain-name", "1")]).await;
+    let app = rig.create("app", json!({})).await;
+    let first = inventory(&app.ready_at(&revision).await).remove(1);
+    let old = config_map(first.split('_').nth(1).unwrap(), "");
+    rig.roll_out(&web).await;
+
+    let status = app.ready_at(&commit("2", &[]).await).await;
+    assert!(inventory(&status).contains(&first) && rig.live(&old).await.is_some());
+    assert!(rig.live(&config_map("plain-name", "1")).await.is_none());
+    app.condition_saying("PruneWaiting", "Deployment/default/web has yet to roll out").await;
+    rig.roll_out(&web).await;
+    rig.until_gone(&old).await;
+    app.until_without("PruneWaiting").await;
+    assert!(app.events().iter().all(|event| event["severity"] == "info"), "{:?}", app.events());
+}
+
+#[tokio::test]
+async fn with_holds_turned_off_only_an_object_that_asks_is_held() {
+    let rig = Rig::start_with(&["--prune-holds=false"], false).await;
+    let asks = with(config_map("asks", "1"), annotation("lockstep.dev/prune", "confirm"));
+    let app = rig.deploy("app", json!({}), &[asks, namespace("shared"), claim("data")]).await;
+    rig.deploy("other", json!({}), &[inside("shared", config_map("a", "1"))]).await;
+    let files = [("app/kustomization.yaml", Some("")), ("other/objects.yaml", Some("kind: ["))];
+    let status = app.ready_at(&rig.commit(&files).await).await;
+    assert!(condition(&status, "Ready")["message"].as_str().unwrap().ends_with("held: 1"));
+    assert!(!rig.is_intact(&namespace("shared")).await && !rig.is_intact(&claim("data")).await);
+    app.metric_is("lockstep_held_objects", 1).await;
+}
+
+#[tokio::test]
+async fn a_large_inventory_is_measured_and_warned_of_before_it_is_too_large() {
+    let rig = Rig::start().await;
+    let app = rig.deploy("app", json!({}), &[config_map("a", "1")]).await;
+    app.metric_is("lockstep_inventory_bytes", r#"{"id":"default_a__ConfigMap","v":"v1"},"#.len()).await;
+    // Entries that cannot be parsed stay, and cost no request.
+    let entries =
+        Vec::from_iter((0..11).map(|n| json!({"id": format!("{n}{}", "x".repeat(100_000)), "v": "v1"})));
+    rig.patch_status(&kustomization("app", json!({})), json!({"inventory": {"entries": entries}})).await;
+    app.reconcile().await;
+    assert_eq!(app.event_saying("The inventory takes 1074 KiB").await["reason"], "LargeInventory");
 }

@@ -85,13 +85,31 @@ impl Rig {
 
     /// Commits these objects as the whole content of a folder.
     pub async fn commit_objects(&self, folder: &str, objects: &[Value]) -> String {
-        let text: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();
-        let root = "resources: [objects.yaml]\n";
-        self.commit(&[
-            (&format!("{folder}/objects.yaml"), Some(&text)),
-            (&format!("{folder}/kustomization.yaml"), Some(root)),
-        ])
-        .await
+        self.commit_folders(&[(folder, objects)]).await
+    }
+
+    /// Writes the objects of several folders in one commit.
+    pub async fn commit_folders(&self, folders: &[(&str, &[Value])]) -> String {
+        let files = folders.iter().flat_map(|(folder, objects)| {
+            let text = objects.iter().map(|object| format!("---\n{object}\n")).collect::<String>();
+            let root = "resources: [objects.yaml]\n".into();
+            [(format!("{folder}/objects.yaml"), text), (format!("{folder}/kustomization.yaml"), root)]
+        });
+        let files: Vec<_> = files.collect();
+        self.commit(&Vec::from_iter(files.iter().map(|(path, text)| (path.as_str(), Some(text.as_str())))))
+            .await
+    }
+
+    /// Adds a second GitRepository, which stays at the present commit.
+    pub async fn pin_source(&self, name: &str) -> String {
+        let commit = self.git.git(&["rev-parse", "HEAD"]);
+        let spec = json!({"url": self.git.url(), "interval": "1h", "ref": {"commit": commit}});
+        let source =
+            self.cluster.apply(object(SOURCE_API, "GitRepository", name, json!({"spec": spec}))).await;
+        let is_there = |it: &Value| {
+            it["status"]["artifact"]["revision"].as_str().is_some_and(|it| it.ends_with(&commit))
+        };
+        self.live_when(&source, is_there).await["status"]["artifact"]["revision"].as_str().unwrap().into()
     }
 
     pub async fn publish(&self) -> String {
@@ -233,6 +251,28 @@ impl App<'_> {
             ready["message"].as_str().filter(|message| is_it && message.contains(text)).map(String::from)
         };
         message(&self.status_when(|status| message(status).is_some()).await).unwrap()
+    }
+
+    /// Waits until a condition has this text in its message, and returns that.
+    pub async fn condition_saying(&self, kind: &str, text: &str) -> String {
+        let message =
+            |status: &Value| condition(status, kind)["message"].as_str().unwrap_or_default().to_owned();
+        message(&self.status_when(|status| message(status).contains(text)).await)
+    }
+
+    pub async fn until_without(&self, kind: &str) {
+        self.status_when(|status| condition(status, kind).is_null()).await;
+    }
+
+    pub fn events_for(&self, reason: &str) -> usize {
+        self.events().iter().filter(|event| event["reason"] == reason).count()
+    }
+
+    /// Waits until a series of this Kustomization has a value.
+    pub async fn metric_is(&self, series: &str, value: usize) {
+        let line =
+            format!(r#"{series}{{kind="Kustomization",name="{}",namespace="{NS}"}} {value}"#, self.name);
+        eventually(&line, async || self.rig.metrics().await.lines().any(|it| it == line)).await;
     }
 
     pub async fn inventory(&self) -> Vec<String> {
@@ -384,6 +424,23 @@ pub fn deployment(name: &str) -> Value {
         name,
         json!({"spec": {"replicas": 1, "selector": {"matchLabels": labels}, "template": template}}),
     )
+}
+
+pub fn lingering(object: Value) -> Value {
+    with(object, json!({"metadata": {"finalizers": ["example.com/wait"]}}))
+}
+
+pub fn released() -> Value {
+    json!({"metadata": {"finalizers": null}})
+}
+
+/// A ServiceAccount with every right in its namespace.
+pub fn tenant(namespace: &str) -> [Value; 2] {
+    let role =
+        json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
+    let binding = json!({"roleRef": role, "subjects": [{"kind": "ServiceAccount", "name": "tenant", "namespace": namespace}]});
+    let binding = object("rbac.authorization.k8s.io/v1", "RoleBinding", "tenant", binding);
+    [object("v1", "ServiceAccount", "tenant", json!({})), binding].map(|it| inside(namespace, it))
 }
 
 pub fn claim(name: &str) -> Value {

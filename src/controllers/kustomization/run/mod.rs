@@ -1,12 +1,15 @@
 //! One pass over a Kustomization that is not being deleted: how it begins and how it ends.
 
+mod apply;
 mod health;
+mod prune;
 mod steps;
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::choices::Choices;
 use super::memory::{Attempt, Cause, Failed, Inputs, Memory};
 use super::problem::{Phase, Problem};
 use super::refusal::refusal;
@@ -17,12 +20,11 @@ use crate::api::kustomization::KustomizationSpec;
 use crate::api::names;
 use crate::manager::{self, Event, Next};
 use crate::redact;
-use crate::sync::Target;
 
 struct Run<'a> {
     controller: &'a Kustomizations,
     spec: Arc<KustomizationSpec>,
-    target: Target<'a>,
+    choices: Arc<Choices>,
     report: Report<'a>,
     memory: &'a mut Memory,
     attempt: Attempt,
@@ -50,39 +52,41 @@ pub async fn reconcile(
     memory: &mut Memory,
 ) -> Result<Next, manager::Error> {
     let spec = pass.spec.clone();
-    let refusal = refusal(&controller.options, &pass.key().namespace, &spec);
-    if spec.suspend
-        && let Some(next) = finish_health_wait(controller, pass, memory).await?
-    {
-        return Ok(next);
+    if spec.suspend {
+        return suspend(controller, pass, memory).await;
     }
-    if spec.suspend || refusal.is_some() {
-        // This ends its watches, and makes its next run check everything.
-        *memory = Memory::default();
-        let mut report = Report::new(pass, None);
-        match refusal.filter(|_| !spec.suspend) {
-            Some(problem) => report.stalled(&problem),
-            None => report.conclude(),
+    let choices = match refusal(&controller.options, &pass.key().namespace, &spec) {
+        Some(problem) => Err(problem),
+        None => Choices::read(&controller.options, pass, memory.choices.as_ref()).await,
+    };
+    let choices = match choices {
+        Ok(choices) => choices,
+        Err(problem) => {
+            memory.pause();
+            Report::new(pass, None).stalled(&problem);
+            return Ok(Next::WhenWoken);
         }
-        return Ok(Next::WhenWoken);
-    }
+    };
+    let earlier = memory.choices.replace(choices.clone());
+    memory.schedule.owes_verification |= earlier.is_some_and(|earlier| earlier.judges_drift_unlike(&choices));
     let artifact = source::artifact(controller, pass, &mut memory.source).await;
     let inputs = Inputs {
         generation: pass.metadata().generation,
         requested_at: pass.annotation(names::REQUESTED_AT).map(String::from),
         artifact: artifact.as_ref().ok().map(|a| [&a.revision, &a.digest, &a.url].map(String::clone)),
+        triggers: memory.triggers.versions(controller, pass).await,
+        modes: (choices.policy.drift, choices.policy.is_partial),
     };
     let attempt = match memory.schedule.attempt(inputs, Instant::now()) {
         Ok(attempt) => attempt,
         Err(retry_at) => return Ok(Next::At(retry_at)),
     };
-    memory.objects.use_identity(controller.service_account(&spec));
-    let target = controller.target(pass.key(), &spec);
+
     let mut report = Report::new(pass, artifact.as_ref().ok());
     if report.pass.status.conditions.is_empty() {
         report.answer_request();
     }
-    let mut run = Run { controller, spec, target, report, memory, attempt };
+    let mut run = Run { controller, spec, choices, report, memory, attempt };
     run.attempt.artifact = artifact.as_ref().ok().cloned();
     let outcome = match artifact {
         Ok(artifact) => run.steps(&artifact).await,
@@ -91,22 +95,28 @@ pub async fn reconcile(
     run.end(outcome).await
 }
 
-/// Suspending lets a health wait reach its verdict, and writes to no object. `None` once no wait is open.
-async fn finish_health_wait(
+/// Lets a health wait reach its verdict, and writes to no object.
+async fn suspend(
     controller: &Kustomizations,
     pass: &mut Pass,
     memory: &mut Memory,
-) -> Result<Option<Next>, manager::Error> {
-    let Some(attempt) = memory.schedule.open.take_if(|attempt| attempt.health_wait.is_some()) else {
-        return Ok(None);
-    };
-    memory.schedule.next_repair = None;
-    let (spec, target) = (pass.spec.clone(), controller.target(pass.key(), &pass.spec));
-    let report = Report::new(pass, attempt.artifact.as_ref());
-    let mut run = Run { controller, spec, target, report, memory, attempt };
-    let outcome = run.check_health().await;
-    let next = run.end(outcome).await?;
-    Ok(memory.schedule.open.is_some().then_some(next))
+) -> Result<Next, manager::Error> {
+    if let Some(attempt) = memory.schedule.open.take_if(|attempt| attempt.health_wait.is_some())
+        && let (Some(cluster), Some(choices)) = (&memory.objects.cluster, memory.choices.clone())
+    {
+        memory.schedule.come_back_at = None;
+        let (spec, target) = (pass.spec.clone(), controller.target(pass, cluster, choices.policy.clone()));
+        let report = Report::new(pass, attempt.artifact.as_ref());
+        let mut run = Run { controller, spec, choices, report, memory, attempt };
+        let outcome = run.check_health(&target).await;
+        let next = run.end(outcome).await?;
+        if memory.schedule.open.is_some() {
+            return Ok(next);
+        }
+    }
+    memory.pause();
+    Report::new(pass, None).conclude();
+    Ok(Next::WhenWoken)
 }
 
 impl Run<'_> {
@@ -187,7 +197,12 @@ impl Run<'_> {
             }
             self.report.conclude();
             self.report.pass.save().await?;
-            self.announce(problem, message);
+            // The trouble of another Kustomization has its own events.
+            let has_only_moved_on = matches!(problem, Problem::Dependency { complaint, .. }
+    if self.memory.schedule.streak.as_ref().is_some_and(|it| it.last.message.starts_with(complaint)));
+            if !has_only_moved_on {
+                self.announce(problem, message);
+            }
         }
         self.report.pass.save().await?;
         self.schedule_retry(problem, cause);
@@ -201,7 +216,7 @@ impl Run<'_> {
             return self.report.emit(Event::error(problem.reason(), message));
         }
         tracing::info!(revision, "{message}");
-        if let Problem::Dependency(_) = problem {
+        if let Problem::Dependency { .. } = problem {
             let retry = self.controller.options.requeue_dependency;
             let message = format!("Dependencies do not meet ready condition, retrying in {retry}");
             self.report.emit(Event::info(problem.reason(), message));

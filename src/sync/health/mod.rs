@@ -1,20 +1,25 @@
 //! The health of applied objects and of others that an owner waits for. Watches answer where they
 //! can, and the rest is polled.
 
+mod judge;
+mod reasons;
+
 use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::core::Selector;
-use serde_json::Value;
 use tokio::time::Instant;
 
+pub(super) use judge::CustomVerdicts;
+use judge::Judge;
+
 use super::ledger::{Item, Ledger};
+use super::repair::Verified;
 use super::{Failure, Target};
-use crate::cluster::{Cached, Client, Error, Followed, Kind, Summary};
-use crate::health::{self, Status, Verdict};
+use crate::cluster::{Cached, Error};
+use crate::health::{Status, Verdict};
 use crate::manifest::ObjectId;
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -54,12 +59,15 @@ impl fmt::Display for Unhealthy {
 
 impl Ledger {
     /// Judges every applied object that no switch skips, but for the owner itself.
-    pub async fn health_of_applied(&mut self, target: &Target<'_>, owner: &ObjectId) -> Health {
+    pub async fn health_of_applied(&mut self, target: &Target<'_>, owner: Option<&ObjectId>) -> Health {
         self.awaited.clear();
-        let is_poll = self.is_poll_due();
-        let judged =
-            self.items.iter_mut().filter(|item| !item.standing.is_skipped() && item.object.id != *owner);
-        let health = judge_all(target, judged.filter_map(|item| item.live.as_mut()).collect(), is_poll).await;
+        let judge = self.judge(target);
+        let judged = self
+            .items
+            .iter_mut()
+            .filter(|item| !item.standing.is_skipped() && Some(&item.object.id) != owner);
+        let judged = judged.filter_map(|item| item.live.as_mut()).collect();
+        let health = judge.all(judged, &mut self.custom_verdicts).await;
         self.conclude(health)
     }
 
@@ -95,30 +103,54 @@ impl Ledger {
         for followed in self.awaited.values() {
             followed.watch().started().await;
         }
-        let is_poll = self.is_poll_due();
+        let judge = self.judge(target);
         let ours =
             self.items.iter_mut().filter(|item| !item.standing.is_skipped() && wanted.contains(&item.id()));
         let judged = ours.filter_map(|item| item.live.as_mut()).chain(self.awaited.values_mut()).collect();
-        let mut health = judge_all(target, judged, is_poll).await;
+        let mut health = judge.all(judged, &mut self.custom_verdicts).await;
         health.checked += unknown.len();
         health.unhealthy.extend(unknown);
         Ok(self.conclude(health))
     }
 
     pub(super) async fn health_of_stage(&mut self, target: &Target<'_>, range: Range<usize>) -> Health {
-        // Nothing is about to restore one whose deletion waits for a scheduled run.
-        let is_awaited = |item: &&mut Item| {
-            item.standing.is_skipped()
-                || !item.live.as_ref().is_some_and(|live| matches!(live.cached(), Cached::Missing(Some(_))))
+        let judge = Judge { awaits_first_status: false, ..self.judge(target) };
+        // Nothing is about to restore one whose deletion waits for a scheduled run, or is only reported,
+        // nor to create one that failed in a partial apply.
+        let is_awaited = |Item { standing, live, .. }: &&mut Item| {
+            let is_deleted = standing.verdict == Some(Verified::Reported(None))
+                || live.as_ref().is_some_and(|live| matches!(live.cached(), Cached::Missing(Some(_))));
+            standing.is_skipped() || !(is_deleted || standing.due)
         };
         let judged =
             self.items[range].iter_mut().filter(is_awaited).filter_map(|item| item.live.as_mut()).collect();
-        let health = judge_all(target, judged, false).await;
+        let health = judge.all(judged, &mut self.custom_verdicts).await;
         self.conclude(health)
     }
 
-    fn is_poll_due(&mut self) -> bool {
-        self.next_poll.take_if(|due| *due <= Instant::now()).is_some()
+    /// A workload that has not rolled out, as far as the watches and our own writes show. While there
+    /// is one, a change of health calls for a run.
+    pub(super) fn unfinished_rollout(&self) -> Option<ObjectId> {
+        self.signals.awaits_rollout.store(true, Ordering::SeqCst);
+        let is_unfinished = |item: &&Item| {
+            let latest = item.live.as_ref().and_then(|live| match live.cached() {
+                Cached::Present(shown) => Some(shown),
+                Cached::Unknown => live.answered().cloned(),
+                Cached::Missing(_) => None,
+            });
+            latest.is_some_and(|it| it.health.status != Status::Current)
+        };
+        let mut workloads =
+            self.items.iter().filter(|it| it.object.id.group == "apps" && !it.standing.is_skipped());
+        let unfinished = workloads.find(is_unfinished).map(Item::id);
+        self.signals.awaits_rollout.store(unfinished.is_some(), Ordering::SeqCst);
+        unfinished
+    }
+
+    fn judge<'a>(&mut self, target: &'a Target<'a>) -> Judge<'a> {
+        self.signals.judges_any_field.store(!target.policy.health.is_empty(), Ordering::SeqCst);
+        let is_poll = self.next_poll.take_if(|due| *due <= Instant::now()).is_some();
+        Judge { target, is_poll, awaits_first_status: true }
     }
 
     fn conclude(&mut self, mut health: Health) -> Health {
@@ -139,50 +171,4 @@ impl Ledger {
         };
         verdict.status == Status::NotFound && id.is("batch", "Job") && self.items.iter().any(has_lifetime)
     }
-}
-
-async fn judge_all(target: &Target<'_>, mut followed: Vec<&mut Followed<Summary>>, is_poll: bool) -> Health {
-    let (client, checked) = (&target.cluster.client, followed.len());
-    followed.retain(|live| {
-        let may_use_watch = !client.impersonates() || live.answered().is_some();
-        !(may_use_watch
-            && matches!(live.cached(), Cached::Present(summary) if summary.health.status == Status::Current))
-    });
-    let verdicts = target.concurrently(followed, |live| judge(client, live, is_poll)).await;
-    Health { checked, unhealthy: verdicts.into_iter().flatten().collect(), next_poll: None }
-}
-
-async fn judge(client: &Client, live: &mut Followed<Summary>, is_poll: bool) -> Option<Unhealthy> {
-    let id = live.kind().id(live.key());
-    // These can fail with no event of their own: a Pod as time passes, the others through their Pods.
-    let (is_pod, fails_with_its_pods) =
-        (id.is("", "Pod"), id.is("apps", "StatefulSet") || id.is("apps", "ReplicaSet"));
-    let read = if is_pod && is_poll { live.fetch(client).await } else { live.read(client).await };
-    let mut verdict = match read {
-        Ok(Some(summary)) => summary.health.clone(),
-        Ok(None) => Verdict::new(Status::NotFound, "it does not exist"),
-        Err(error) => return Some(Unhealthy::unknown(id, &error)),
-    };
-    if is_poll && fails_with_its_pods && verdict.status == Status::InProgress {
-        match crash_looping_pod(client, live).await {
-            Ok(Some(pod)) => verdict = Verdict::new(Status::Failed, format!("Pod {pod} keeps crashing")),
-            Ok(None) => {}
-            Err(error) => tracing::debug!(%error, "Cannot list the Pods of {id}"),
-        }
-    }
-    let needs_poll = is_pod || fails_with_its_pods || !live.is_watched();
-    (verdict.status != Status::Current).then_some(Unhealthy { id, verdict, needs_poll })
-}
-
-async fn crash_looping_pod(client: &Client, workload: &Followed<Summary>) -> Result<Option<String>, Error> {
-    let Some(mut object) = client.get::<Value>(workload.kind(), workload.key()).await? else {
-        return Ok(None);
-    };
-    let selector: k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector =
-        serde_json::from_value(object.pointer_mut("/spec/selector").map(Value::take).unwrap_or_default())?;
-    let selector = Selector::try_from(selector).map_err(|error| Error::Unreadable(error.to_string()))?;
-    let pods: Vec<Value> =
-        client.list(&Kind::namespaced::<Pod>(), &workload.key().namespace, &selector.to_string()).await?;
-    let crashing = pods.iter().find(|pod| health::is_crash_looping(pod));
-    Ok(crashing.and_then(|pod| pod["metadata"]["name"].as_str()).map(String::from))
 }

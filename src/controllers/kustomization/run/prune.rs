@@ -1,0 +1,97 @@
+//! The step of an attempt that deletes what has left the build.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{Halt, Run};
+use crate::api::conditions::PROGRESSING;
+use crate::api::{Artifact, names};
+use crate::controllers::kustomization::dialect::store_inventory;
+use crate::controllers::kustomization::notices::{describe_move, describe_terminating, describe_waiting};
+use crate::controllers::kustomization::peers::{ACCESS_GRACE, Survey};
+use crate::controllers::kustomization::problem::Problem;
+use crate::render::Rendered;
+use crate::sync::{Inventory, Peers, PruneRules, Pruned, Target, WaitReason};
+
+/// etcd stores an object of 1.5 MiB by default.
+const LARGE_INVENTORY_BYTES: usize = 1 << 20;
+
+impl Run<'_> {
+    pub(super) async fn prune(
+        &mut self,
+        target: &Target<'_>,
+        artifact: &Artifact,
+        rendered: &Arc<Rendered>,
+        mut stale: Inventory,
+    ) -> Result<(), Halt> {
+        let ledger = self.memory.objects.ledger(self.report.pass.waker());
+        let mut inventory = ledger.inventory();
+        stale.retain(|id, _| self.spec.prune && !inventory.contains_key(id));
+        let mut peers = Peers::default();
+        let may_delete = ledger.has_prune_work(target, &stale);
+        if may_delete {
+            let mut survey =
+                Survey::begin(self.controller, self.report.pass, &target.cluster, Some(artifact))?;
+            peers = survey.peers(Some(rendered), &stale).await;
+            self.report.pass.confirm_current().await.map_err(Halt::Abort)?;
+        }
+        let build_is_suspect = !rendered.root_lists_resources
+            && (rendered.objects.is_empty() || !rendered.unknown_root_keys.is_empty());
+        let rules = PruneRules {
+            build_is_suspect,
+            approval: self.report.pass.annotation(names::APPROVE_PRUNE),
+
+            peers: Some(&peers),
+            is_unsurveyed: !may_delete,
+            ..PruneRules::default()
+        };
+        let pruned = ledger.prune(target, &stale, rules).await;
+        self.memory.vigil.keep(self.report.pass, pruned.awaited_owners());
+        self.report_pruned(&pruned);
+        let failures = pruned.failures();
+        inventory.extend(pruned.survivors);
+        self.store(&inventory);
+        if failures.is_empty() { Ok(()) } else { Err(Problem::Prune(failures).into()) }
+    }
+
+    fn report_pruned(&mut self, pruned: &Pruned) {
+        self.attempt.has_pruned |= !pruned.changes.is_empty();
+        let held = pruned.held.as_ref().map_or(0, |held| held.objects.len());
+        self.attempt.held = held;
+        self.series().set_held(held);
+        self.report.changes(&self.controller.options, PROGRESSING, &pruned.changes);
+        self.report.held(pruned.held.as_ref());
+        let waits = describe_terminating(pruned).chain(describe_waiting(pruned));
+        self.report
+            .prune_waiting("Waiting", &Vec::from_iter(waits.chain(pruned.moving.iter().map(describe_move))));
+        let is_access = |(id, why): &(crate::manifest::ObjectId, _)| {
+            matches!(why, WaitReason::ChildIsLeaving(_)) && !id.is("", "Namespace")
+        };
+        self.memory
+            .schedule
+            .come_back(pruned.waiting.iter().any(is_access).then(|| Instant::now() + ACCESS_GRACE));
+        if self.attempt.health_wait.is_none() && self.is_news() {
+            pruned
+                .unparsable
+                .iter()
+                .for_each(|entry| self.report.warn("InvalidInventory", format!("Kept: {entry}")));
+        }
+    }
+
+    fn store(&mut self, inventory: &Inventory) {
+        const BYTES_AROUND_AN_ENTRY: usize = r#"{"id":"","v":""},"#.len();
+        let bytes =
+            inventory.iter().map(|(id, version)| id.len() + version.len() + BYTES_AROUND_AN_ENTRY).sum();
+        if self.series().set_inventory_bytes(bytes) < LARGE_INVENTORY_BYTES && bytes >= LARGE_INVENTORY_BYTES
+        {
+            let message = format!(
+                "The inventory takes {} KiB. Near 1,536 KiB it cannot be stored, and nothing more is applied: \
+                 split this Kustomization",
+                bytes >> 10
+            );
+            self.report.warn("LargeInventory", message);
+        }
+        store_inventory(&mut self.report.pass.status, inventory);
+    }
+}

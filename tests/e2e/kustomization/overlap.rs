@@ -1,0 +1,69 @@
+//! Two Kustomizations that render one object.
+
+use std::slice::from_ref;
+
+use serde_json::json;
+
+use super::rig::*;
+
+#[tokio::test]
+async fn both_owners_report_an_overlap_and_neither_deletes_the_object() {
+    let rig = Rig::start().await;
+    let shared = |value| config_map("shared", value);
+    rig.commit_objects("far", &[shared("far")]).await;
+    let revision = rig.pin_source("elsewhere").await;
+    let far = rig.create("far", json!({"sourceRef": {"name": "elsewhere"}})).await;
+    far.ready_at(&revision).await;
+    let uid = rig.uid(&shared("")).await;
+    let near = rig.deploy("near", json!({}), &[shared("near"), config_map("sentinel", "1")]).await;
+    far.condition_saying("Overlap", "Kustomization/default/near also renders ConfigMap/default/shared").await;
+    near.condition_saying("Overlap", "Kustomization/default/far also renders ConfigMap/default/shared").await;
+
+    rig.patch(&shared(""), json!({"data": {"k": "edited"}})).await;
+    rig.delete(&config_map("sentinel", "1")).await;
+    rig.live_when(&config_map("sentinel", "1"), |_| true).await;
+    assert_eq!(rig.live(&shared("")).await.unwrap()["data"]["k"], "edited", "a repair would start a fight");
+    near.reconcile().await;
+    assert_eq!([far.events_for("Overlap"), near.events_for("Overlap")], [1, 1]);
+
+    // It carries the labels of the one that drops it, and the other has another source.
+    near.update(&[]).await;
+    rig.live_when(&shared(""), |live| live["data"]["k"] == "far").await;
+    near.status_when(|status| inventory(status).is_empty() && condition(status, "Overlap").is_null()).await;
+    far.until_without("Overlap").await;
+    assert_eq!(rig.uid(&shared("")).await, uid);
+}
+
+#[tokio::test]
+async fn a_move_is_no_overlap_and_what_the_old_owner_relabels_late_is_taken_back() {
+    let rig = Rig::start().await;
+    let data = claim("data");
+    let old = rig.deploy("old", json!({}), from_ref(&data)).await;
+    let new = rig.deploy("new", json!({}), &[]).await;
+    old.patch(json!({"spec": {"suspend": true}})).await;
+    old.status_when(|status| status["observedGeneration"] == 2).await;
+    new.ready_at(&rig.commit_folders(&[("old", &[]), ("new", from_ref(&data))]).await).await;
+
+    let owner = "kustomize.toolkit.fluxcd.io/name";
+    rig.patch(&data, json!({"metadata": {"labels": {owner: "old"}}})).await;
+    rig.live_when(&data, |live| live["metadata"]["labels"][owner] == "new").await;
+    assert_eq!([old.events_for("Overlap"), new.events_for("Overlap")], [0, 0]);
+}
+
+#[tokio::test]
+async fn a_tenant_cannot_keep_anothers_object_alive_with_a_forged_inventory() {
+    let rig = Rig::start().await;
+    let (victim, own) = (config_map("victim", "1"), inside("team", config_map("own", "1")));
+    rig.commit_objects("forger", &[victim.clone(), own.clone()]).await;
+    rig.pin_source("elsewhere").await;
+    let app = rig.deploy("app", json!({}), &[&tenant("team")[..], &[namespace("team")]].concat()).await;
+    let other = rig.deploy("other", json!({}), &[victim.clone(), own.clone()]).await;
+    let spec = json!({"suspend": true, "serviceAccountName": "tenant", "sourceRef": {"name": "elsewhere", "namespace": NS}});
+    let forger = rig.cluster.apply(inside("team", kustomization("forger", spec))).await;
+    let entries = ["default_victim__ConfigMap", "team_own__ConfigMap"].map(|id| json!({"id": id, "v": "v1"}));
+    rig.patch_status(&forger, json!({"inventory": {"entries": entries}})).await;
+    app.reconcile().await;
+
+    assert_eq!(inventory(&other.update(&[]).await), ["team_own__ConfigMap"]);
+    assert!(rig.live(&victim).await.is_none() && rig.live(&own).await.is_some());
+}
