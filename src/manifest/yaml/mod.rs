@@ -11,7 +11,6 @@ mod key_order;
 mod masks;
 mod node;
 mod parse;
-mod quick;
 mod resolve;
 mod style;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::events::{Event, Parser, Position};
 use super::json_comment::Finder;
-use super::{Dialect, Error, JsonComment, Limits, Map, Node, Scalar, Seq, Style, Tag, masks, quick};
+use super::{Dialect, Error, JsonComment, Limits, Map, Node, Scalar, Seq, Style, Tag, masks};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -63,18 +63,6 @@ pub fn split_documents(text: &[u8]) -> impl Iterator<Item = Result<(usize, &[u8]
 
 fn parse_one(text: &[u8], line: usize, dialect: Dialect, limits: Limits) -> Result<Option<Document>, Error> {
     let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
-    if let Some(document) = quick::parse(text, line, limits) {
-        return Ok(Some(document));
-    }
-    read_with_libyaml(text, line, dialect, limits)
-}
-
-pub(super) fn read_with_libyaml(
-    text: &[u8],
-    line: usize,
-    dialect: Dialect,
-    limits: Limits,
-) -> Result<Option<Document>, Error> {
     build(text, false, line, dialect, limits).or_else(|error| match (&error, masks::hide(text)) {
         (Error::Syntax { .. }, Some(masked)) => build(masked.as_bytes(), true, line, dialect, limits),
         _ => Err(error),
@@ -133,16 +121,14 @@ fn has_another_document(parser: &mut Parser<'_>) -> bool {
     }
 }
 
-pub(super) fn untagged_scalar(text: &str, style: Style) -> Scalar {
-    match style {
-        Style::Plain if text == "<<" => Scalar::new(text, Tag::Merge),
-        Style::Plain => Scalar::plain(text),
-        _ => Scalar { style, ..Scalar::new(text, Tag::Str) },
-    }
-}
-
 fn scalar(tag: Option<&[u8]>, text: &str, style: Style) -> Scalar {
-    let Some(tag) = tag.filter(|&tag| tag != b"!") else { return untagged_scalar(text, style) };
+    let Some(tag) = tag.filter(|&tag| tag != b"!") else {
+        return match style {
+            Style::Plain if text == "<<" => Scalar::new(text, Tag::Merge),
+            Style::Plain => Scalar::plain(text),
+            _ => Scalar { style, ..Scalar::new(text, Tag::Str) },
+        };
+    };
     let tag = match tag.strip_prefix(b"tag:yaml.org,2002:").unwrap_or_default() {
         b"null" => Tag::Null,
         b"bool" => Tag::Bool,
