@@ -44,14 +44,15 @@ impl Options {
     /// count: anyone can make a Lease of that name in a namespace of their own.
     fn rival_namespaces(&self, upstream: Upstream, is_confined: bool) -> Vec<&str> {
         let is_electing = self.election.is_some();
+        let mut namespaces = vec![self.namespace.as_str()];
         let usual = match upstream {
-            Upstream::Flux => "flux-system",
-            Upstream::ConfigSync => "resource-group-system",
-            Upstream::None => STANDALONE_NAMESPACE,
+            Upstream::Flux => Some("flux-system"),
+            Upstream::ConfigSync => Some("resource-group-system"),
+            Upstream::None => None,
         };
+        namespaces.extend(usual);
         // Of two installations that both hold a Lease, only one may give way.
-        let mut namespaces =
-            if is_electing { vec![usual] } else { vec![usual, STANDALONE_NAMESPACE, &self.namespace] };
+        namespaces.extend(usual.filter(|_| !is_electing).map(|_| STANDALONE_NAMESPACE));
         namespaces.retain(|namespace| if *namespace == self.namespace { !is_electing } else { !is_confined });
         namespaces.sort_unstable();
         namespaces.dedup();
@@ -145,6 +146,7 @@ mod tests {
         ] {
             let options = Options { namespace: namespace.into(), election };
             assert_eq!(options.rival_namespaces(Upstream::Flux, is_confined), want, "{options:?}");
+            assert!(options.rival_namespaces(Upstream::None, is_confined).iter().all(|it| *it == namespace));
         }
     }
 }
