@@ -77,8 +77,8 @@ async fn the_flux_command_sees_steers_and_uninstalls_lockstep() {
     site.until_synced().await;
     let flux = Flux { program, cluster, folder };
 
-    repository::commit_a_change(&site.git);
-    let commit = site.git.git(&["rev-parse", "HEAD"]);
+    site.release_a_change().await;
+    let commit = site.git.commit(&[]);
     let applied = format!("applied revision main@sha1:{commit}");
     flux.says("reconcile kustomization infrastructure --with-source", &[&applied]);
     site.until_synced().await;

@@ -7,7 +7,7 @@ mod swap;
 use std::path::PathBuf;
 use std::process::Command;
 
-use lockstep::sandbox::{Audit, Process, free_address};
+use lockstep::sandbox::{Audit, Process, free_address, rolled_out_status};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -122,6 +122,23 @@ impl Bootstrapped {
             if behind.is_empty() && all.len() == repository::KUSTOMIZATIONS { Ok(()) } else { Err(behind) }
         })
         .await;
+    }
+
+    /// Commits a change, rolls it out as kubelets would, and waits until no delete is put off.
+    async fn release_a_change(&self) {
+        repository::commit_a_change(&self.git);
+        self.fetch().await;
+        self.until_synced().await;
+        for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
+            for workload in self.cluster.list("apps/v1", kind, "shop").await {
+                let name = workload["metadata"]["name"].as_str().unwrap();
+                self.cluster.patch_status("apps/v1", kind, "shop", name, rolled_out_status(kind, &workload)).await;
+            }
+        }
+        let column = |name: &str| format!(r#"{name}:.status.conditions[?(@.type=="{name}")].status"#);
+        let columns = format!("custom-columns={},{}", column("PruneHeld"), column("PruneWaiting"));
+        let list = ["get", "kustomizations.kustomize.toolkit.fluxcd.io", "--all-namespaces", "-o", &columns];
+        eventually("the deletes to settle", async || !self.cluster.kubectl(&list).contains("True")).await;
     }
 
     /// Every object in an inventory, by its id.

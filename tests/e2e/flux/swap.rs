@@ -102,9 +102,7 @@ async fn one_commit_swaps_lockstep_in_and_its_revert_swaps_flux_back_with_no_obj
     flux.stop().await;
     site.assert_unchanged_since(&under_flux).await;
 
-    repository::commit_a_change(&site.git);
-    site.fetch().await;
-    site.until_synced().await;
+    site.release_a_change().await;
     let (under_lockstep, lockstep_identity) = (site.versions().await, site.leader().await);
     assert!(under_lockstep.contains_key("tenant_our-added__ConfigMap"));
     assert!(site.cluster.get("v1", "ConfigMap", "tenant", "our-dropped").await.is_none());
