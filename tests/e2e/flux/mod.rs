@@ -132,7 +132,9 @@ impl Bootstrapped {
         for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
             for workload in self.cluster.list("apps/v1", kind, "shop").await {
                 let name = workload["metadata"]["name"].as_str().unwrap();
-                self.cluster.patch_status("apps/v1", kind, "shop", name, rolled_out_status(kind, &workload)).await;
+                self.cluster
+                    .patch_status("apps/v1", kind, "shop", name, rolled_out_status(kind, &workload))
+                    .await;
             }
         }
         let column = |name: &str| format!(r#"{name}:.status.conditions[?(@.type=="{name}")].status"#);

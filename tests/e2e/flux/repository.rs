@@ -15,7 +15,7 @@ use crate::support::{Cluster, GitServer};
 
 pub const FLUX_IMAGE: &str = "example.com/kustomize-controller:v1.9.4";
 pub const LOCKSTEP_IMAGE: &str = "example.com/lockstep:0.1.0";
-pub const KUSTOMIZATIONS: usize = 5;
+pub const KUSTOMIZATIONS: usize = 6;
 
 const ROOT_FILE: &str = "cluster/flux-system/kustomization.yaml";
 const ROOT: &str = "resources: [gotk-components.yaml, gotk-sync.yaml]\n";
@@ -205,6 +205,17 @@ pub async fn bootstrap(cluster: &Cluster, git: &GitServer, crds: &Path) {
                 json!({"serviceAccountName": "tenant", "targetNamespace": "tenant", "namePrefix": "our-", "wait": true}),
             ),
         ),
+        child(
+            "remote",
+            json!({
+                "kubeConfig": {"secretRef": {"name": "remote"}},
+                "targetNamespace": "shop",
+                "dependsOn": [{"name": "infrastructure", "readyExpr": "dep.status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')"}],
+                "ignore": [{"paths": ["/spec/size"], "target": {"kind": "Widget"}}],
+                "wait": true,
+                "healthCheckExprs": [{"apiVersion": "example.com/v1", "kind": "Widget", "current": "spec.size > 0"}],
+            }),
+        ),
         inside(SYSTEM, object("v1", "ConfigMap", "variables", json!({"data": {"region": "south"}}))),
     ];
     let tools = Tools::new();
@@ -223,6 +234,7 @@ pub async fn bootstrap(cluster: &Cluster, git: &GitServer, crds: &Path) {
         ("shop/production/kustomization.yaml", OVERLAY),
         ("shop/production/index.html", "<h1>Shop</h1>\n"),
         ("secrets/password.yaml", &encrypted),
+        ("remote/objects.yaml", &stream(&[widget("v1", "remote"), config_map("remote", "1")])),
         ("tenant/kept.yaml", &stream(&[switched(config_map("kept", "1"), "prune", "disabled")])),
         ("tenant/dropped.yaml", &stream(&[config_map("dropped", "1")])),
     ];
@@ -233,6 +245,9 @@ pub async fn bootstrap(cluster: &Cluster, git: &GitServer, crds: &Path) {
         cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]);
     }
     cluster.apply(inside(SYSTEM, secret("age", json!({"key.agekey": key.identity})))).await;
+    // The same server, reached as another cluster would be.
+    let kubeconfig = fs::read_to_string(cluster.plane.kubeconfig()).unwrap();
+    cluster.apply(inside(SYSTEM, secret("remote", json!({"value": kubeconfig})))).await;
 }
 
 /// The steps of `docs/migrating.md`. Returns the commit.

@@ -87,6 +87,7 @@ async fn one_commit_swaps_lockstep_in_and_its_revert_swaps_flux_back_with_no_obj
     let Some(site) = Bootstrapped::start(peer("LOCKSTEP_TEST_SOURCE_CONTROLLER")).await else { return };
     let flux = site.start_flux(&program).await;
     site.until_synced().await;
+    site.cluster.patch("example.com/v1", "Widget", "shop", "remote", json!({"spec": {"size": 7}})).await;
     site.reconcile_all().await;
     let (under_flux, flux_identity) = (site.versions().await, site.leader().await);
     assert!(under_flux.len() > 40, "{under_flux:#?}");
