@@ -42,6 +42,11 @@ pub trait Controller: Send + Sync + 'static {
 
     fn settings(&self) -> Settings;
 
+    /// False for an object that is to be left wholly alone, without so much as a claim.
+    fn manages(&self, _key: &cluster::Key) -> bool {
+        true
+    }
+
     /// Runs only after the claim and the finalizer are stored.
     fn reconcile(
         &self,
@@ -63,6 +68,8 @@ pub enum Upstream {
     /// Also follows the label selector of a shard, and leaves room for `flux uninstall`.
     Flux,
     ConfigSync,
+    /// One that takes the Lease of this name in its own namespace.
+    WithLease(&'static str),
     None,
 }
 

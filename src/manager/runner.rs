@@ -94,7 +94,7 @@ async fn serve<C: Controller>(crew: &Arc<Crew<C>>, kind: &Arc<Kind>, term: &Term
         match (posts.get(&key), is_ours) {
             (Some(post), Some(false)) => post.dismissal.cancel(),
             (Some(post), _) => post.waker.wake(),
-            (None, Some(true)) => {
+            (None, Some(true)) if crew.controller.manages(&key) => {
                 let post = posts.entry(key.clone()).or_default().clone();
                 workers.spawn(work(crew.clone(), watch.clone(), key, post, term.clone()));
             }

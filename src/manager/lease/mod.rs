@@ -48,7 +48,7 @@ impl Options {
         let usual = match upstream {
             Upstream::Flux => Some("flux-system"),
             Upstream::ConfigSync => Some("resource-group-system"),
-            Upstream::None => None,
+            Upstream::WithLease(_) | Upstream::None => None,
         };
         namespaces.extend(usual);
         // Of two installations that both hold a Lease, only one may give way.
@@ -65,6 +65,7 @@ pub fn name(upstream: Upstream, component: &str, shard: Option<&Selector>) -> St
     let name = match upstream {
         Upstream::Flux => format!("{component}-leader-election"),
         Upstream::ConfigSync => "413d8c8e.gke.io".into(),
+        Upstream::WithLease(name) => name.into(),
         Upstream::None => "lockstep-leader-election".into(),
     };
     match shard {
