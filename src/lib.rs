@@ -5,6 +5,8 @@
 
 pub mod backoff;
 
+pub mod bucket;
+
 pub mod cause;
 
 pub mod http_client;
@@ -34,6 +36,8 @@ pub mod render;
 pub mod cluster;
 
 pub mod sync;
+
+pub mod azure;
 
 pub mod manager;
 

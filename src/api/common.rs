@@ -16,6 +16,11 @@ impl Time {
     pub fn now() -> Self {
         Timestamp::now().into()
     }
+
+    /// `None` once it has passed.
+    pub fn until(self, now: Timestamp) -> Option<std::time::Duration> {
+        self.0.duration_since(now).try_into().ok()
+    }
 }
 
 impl From<Timestamp> for Time {

@@ -130,7 +130,7 @@ impl Conditions {
     }
 }
 
-fn shorten(message: &str) -> String {
+pub(super) fn shorten(message: &str) -> String {
     if message.len() <= MAX_MESSAGE_BYTES {
         return message.into();
     }

@@ -3,6 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+use super::arm;
 use super::git_repository::GitRepository;
 use super::kustomization::Kustomization;
 use super::resource_group::ResourceGroup;
@@ -21,6 +22,30 @@ pub fn all() -> Vec<Value> {
         resource_group_definition(),
         rsync_definition::<RootSync>(),
     ]
+}
+
+/// Not among [`all`]: the second has the name of Azure Service Operator's, and must not replace it.
+pub fn of_arm() -> Vec<Value> {
+    let mut group = arm_definition::<arm::ResourceGroup>();
+    group["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["x-kubernetes-validations"] =
+        json!([{"rule": "!has(self.operatorSpec)", "message": arm::NO_OPERATOR_SPEC}]);
+    vec![arm_definition::<arm::ArmResource>(), group]
+}
+
+fn arm_definition<K: CustomResourceExt>() -> Value {
+    let columns =
+        [("Ready", "status"), ("Severity", "severity"), ("Reason", "reason"), ("Message", "message")].map(
+            |(name, field)| {
+                column(name, "string", &format!(r#".status.conditions[?(@.type=="Ready")].{field}"#))
+            },
+        );
+    let mut definition = definition::<K>(columns.into(), &[]);
+    // Pruning the CRD would delete every object, and then its resource in Azure.
+    definition["metadata"]["annotations"] = json!({"kustomize.toolkit.fluxcd.io/prune": "disabled"});
+    let schema = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    schema["required"] = json!(["spec"]);
+    schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
+    definition
 }
 
 fn flux_definition<K: CustomResourceExt>(mut columns: Vec<Value>) -> Value {

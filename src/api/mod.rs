@@ -3,6 +3,7 @@
 //! The schemas are those of Flux and Config Sync, so that either side's CRDs serve either
 //! controller. Doc comments on fields become the descriptions in `crds/`.
 
+pub mod arm;
 mod common;
 pub mod conditions;
 pub mod config_sync;
@@ -11,6 +12,7 @@ mod duration;
 pub mod git_repository;
 pub mod kustomization;
 pub mod names;
+pub mod readiness;
 pub mod resource_group;
 pub mod rsync;
 

@@ -12,10 +12,13 @@ pub struct Args {
     /// Write a file for each into this folder instead
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
+    /// Those of the arm controller instead. One has the name of Azure Service Operator's
+    #[arg(long)]
+    arm: bool,
 }
 
 pub fn run(args: Args) -> Outcome {
-    let definitions = crds::all();
+    let definitions = if args.arm { crds::of_arm() } else { crds::all() };
     let texts: Vec<_> = definitions.iter().map(yaml::to_string).collect::<Result<_, _>>()?;
     let Some(folder) = args.output else {
         return Ok(std::io::stdout().write_all(texts.join("---\n").as_bytes())?);

@@ -15,6 +15,9 @@ macro_rules! embed {
 }
 
 const FILES: &[(&str, &str)] = embed![
+    "arm/deployment.yaml",
+    "arm/kustomization.yaml",
+    "arm/rbac.yaml",
     "base/deployment.yaml",
     "base/kustomization.yaml",
     "base/namespace.yaml",
@@ -46,6 +49,8 @@ enum Layout {
     Flux,
     /// A patch that puts Lockstep in the place of Config Sync's ResourceGroup controller
     ConfigSync,
+    /// The arm controller alone, in lockstep-arm. Its CRDs come from `lockstep crds --arm`
+    Arm,
 }
 
 #[derive(clap::Args)]
@@ -82,7 +87,7 @@ impl Layout {
         match self {
             Self::Standalone => true,
             Self::LeastPrivilege | Self::Namespaced => group.ends_with(".fluxcd.io"),
-            Self::Flux | Self::ConfigSync => false,
+            Self::Flux | Self::ConfigSync | Self::Arm => false,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A folder per kind: each turns its spec into calls of the layers below, and the results into
 //! status. This file is the one place where they are registered.
 
+pub mod arm;
 pub mod git_repository;
 pub mod kustomization;
 pub mod resource_group;
@@ -25,6 +26,7 @@ pub enum Name {
     ResourceGroup,
     RsyncFinalizer,
     GitRepository,
+    Arm,
 }
 
 /// The flags of `lockstep run` that concern the controllers.
@@ -49,6 +51,8 @@ pub struct Options {
     pub limits: Limits,
     #[command(flatten, next_help_heading = "Artifact storage")]
     pub storage: StorageArgs,
+    #[command(flatten, next_help_heading = "Webhooks")]
+    pub webhooks: crate::manager::webhooks::Options,
 }
 
 impl Default for Options {
@@ -110,6 +114,9 @@ pub async fn register(manager: &mut Manager, options: Options) {
         let is_confined = options.kustomization.no_cross_namespace_refs;
         let controller = ResourceGroups::new(cluster.clone(), options.resource_group, is_confined);
         manager.register(Ok::<_, Infallible>(controller));
+    }
+    if options.controllers.contains(&Name::Arm) {
+        arm::register(manager, &options.webhooks).await;
     }
     if options.controllers.contains(&Name::RsyncFinalizer) {
         rsync_finalizer::register(manager, &options.kustomization.for_sync(), &Syncers::default());

@@ -1,17 +1,23 @@
 //! Access tokens from Microsoft Entra ID.
 
+use std::time::Duration;
+
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use reqwest::Method;
+use reqwest::{Client, Method, RequestBuilder};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
+use url::Url;
 use zeroize::Zeroizing;
 
-use super::cache::Token;
+use super::cache::{Owner, Token, TokenCache};
+use super::environment::read_file;
+use super::http::with_form;
 use super::jwt::Signer;
 use super::{Answer, Credentials, Error, Result, annotation, optional, url};
+use crate::redact::Secrets;
 
 const PUBLIC_AUTHORITY: &str = "https://login.microsoftonline.com";
 
@@ -29,8 +35,13 @@ pub struct Application {
 
 enum Proof {
     Secret(Zeroizing<String>),
-    Certificate { signer: Signer, header: Value },
+    Certificate {
+        signer: Signer,
+        header: Value,
+    },
     Federated(Zeroizing<String>),
+    /// Read for each login, since the kubelet replaces it.
+    FederatedFile(String),
 }
 
 impl Login {
@@ -131,15 +142,27 @@ impl Credentials {
     }
 
     async fn ask_entra(&self, application: &Application, resource: &str) -> Result<Answer> {
-        let Application { authority, tenant, client, proof } = application;
-        let authority = authority.as_deref().or(self.environment().get("AZURE_AUTHORITY_HOST"));
-        let address = url(authority.unwrap_or(PUBLIC_AUTHORITY), &[tenant, "oauth2/v2.0/token"])?;
+        let authority = application.authority.as_deref().or(self.environment().get("AZURE_AUTHORITY_HOST"));
+        let address = application.token_url(authority.unwrap_or(PUBLIC_AUTHORITY))?;
         if address.scheme() != "https" {
             return Err(Error("the authority host must use HTTPS".into()));
         }
-        let (field, value) = match proof {
+        application.log_in(self.http().post(address.clone())?, &address, resource).await
+    }
+}
+
+impl Application {
+    fn token_url(&self, authority: &str) -> Result<Url> {
+        url(authority, &[&self.tenant, "oauth2/v2.0/token"])
+    }
+
+    /// `post` is a request to `address` that has no body yet.
+    async fn log_in(&self, post: RequestBuilder, address: &Url, resource: &str) -> Result<Answer> {
+        let client = &self.client;
+        let (field, value) = match &self.proof {
             Proof::Secret(secret) => ("client_secret", secret.clone()),
             Proof::Federated(token) => ("client_assertion", token.clone()),
+            Proof::FederatedFile(path) => ("client_assertion", read_file(path)?),
             Proof::Certificate { signer, header } => {
                 let unique = format!("{:032x}", fastrand::u128(..));
                 let claims = json!({"aud": address.as_str(), "iss": client, "sub": client, "jti": unique});
@@ -156,6 +179,61 @@ impl Credentials {
         if field == "client_assertion" {
             form.push(("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"));
         }
-        self.http().post_form(address, &form).await
+        Answer::to(with_form(post, &form)).await.map_err(|error| {
+            let mut sent = Secrets::default();
+            sent.extend([value.to_string()]);
+            Error(sent.mask(&error.0))
+        })
+    }
+}
+
+/// One application, with a token of its own. It never falls back on another identity.
+pub struct AzurePrincipal {
+    application: Application,
+    owner: Owner,
+    token: TokenCache,
+}
+
+impl AzurePrincipal {
+    pub fn with_secret(tenant: &str, client: &str, secret: &str) -> Result<Self> {
+        Self::new(tenant, client, Proof::Secret(secret.to_owned().into()))
+    }
+
+    pub fn with_token_file(tenant: &str, client: &str, path: &str) -> Result<Self> {
+        Self::new(tenant, client, Proof::FederatedFile(path.into()))
+    }
+
+    fn new(tenant: &str, client: &str, proof: Proof) -> Result<Self> {
+        if !tenant.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.') {
+            return Err(Error("the tenant is neither an id nor a domain name".into()));
+        }
+        let application =
+            Application { authority: None, tenant: tenant.into(), client: client.into(), proof };
+        Ok(Self { application, owner: Owner::new(), token: TokenCache::new(1, Duration::MAX) })
+    }
+
+    pub fn client(&self) -> &str {
+        &self.application.client
+    }
+
+    /// The caller vouches for `authority`, and for `http` following no redirect.
+    pub async fn token(&self, http: &Client, authority: &Url, resource: &str) -> Result<Zeroizing<String>> {
+        let issue = async {
+            let address = self.application.token_url(authority.as_str())?;
+            Token::of_oauth(
+                &self.application.log_in(http.post(address.clone()), &address, resource).await?.json(),
+            )
+        };
+        Ok(self.token.get(self.owner, resource.into(), "azure_resource_manager", issue).await?.secret)
+    }
+
+    pub fn forget_token(&self) {
+        self.token.forget(self.owner);
+    }
+}
+
+impl Drop for AzurePrincipal {
+    fn drop(&mut self) {
+        self.forget_token();
     }
 }

@@ -20,6 +20,7 @@ use serde_json::Value;
 use zeroize::Zeroizing;
 
 pub use aws::Region;
+pub use azure::AzurePrincipal;
 pub use clusters::{ClusterLogin, Provider, server_url};
 pub use environment::Environment;
 pub use http::{Answer, Http, url};

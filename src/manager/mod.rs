@@ -7,9 +7,11 @@ pub mod flags;
 pub mod lease;
 mod lifecycle;
 pub mod logging;
+pub mod mirror;
 mod pass;
 mod runner;
 pub mod server;
+pub mod webhooks;
 mod worker;
 
 use std::collections::HashSet;

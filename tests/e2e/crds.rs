@@ -9,6 +9,7 @@ use crate::support::{LOCKSTEP, repository_path, shared_path};
 
 fn files_in(folder: &Path) -> Vec<String> {
     let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.is_file());
     paths.sort();
     paths.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect()
 }

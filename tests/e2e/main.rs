@@ -3,6 +3,7 @@
 
 pub mod support;
 
+mod arm;
 mod build;
 mod canaries;
 mod config_sync;

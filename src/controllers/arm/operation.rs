@@ -1,0 +1,125 @@
+//! When a write may start, and following it to its end.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::kinds::Azure;
+use super::{Memory, Operator};
+use crate::api::Time;
+use crate::api::arm::{Operation, Verb};
+use crate::azure::{self, Client, Poll, ResourceId, Ticket};
+use crate::manager::Pass;
+use crate::manager::mirror::{Failure, Progress, Retry, Step};
+
+/// How often to look whether an operation from before a restart has ended.
+const INHERITED_WORK_POLL: Duration = Duration::from_secs(1);
+
+pub enum Followed {
+    /// Holds the delay that ARM asks for.
+    Running(Option<Duration>),
+    /// The result is `None` if ARM has lost the operation, and the request must be repeated.
+    Ended(Operation, Option<Result<(), azure::Error>>),
+}
+
+impl Operator {
+    /// `None` once it is this object's turn, within ARM's limits and in its family.
+    pub(super) fn wait_for_turn<K: Azure>(
+        &self,
+        pass: &Pass<K>,
+        memory: &mut Memory,
+        client: &Client,
+        (verb, id): (Verb, &ResourceId),
+    ) -> Option<Progress> {
+        let family = id.family();
+        memory.place.take_if(|place| family.as_ref().is_none_or(|family| !place.is_in(family)));
+        let appointment = *memory.appointment.get_or_insert_with(|| client.book(verb));
+        if Instant::now() < appointment {
+            return Some(Progress::Queued(Some(appointment)));
+        }
+        let family = family?;
+        let place =
+            memory.place.get_or_insert_with(|| self.families.join(family, pass.key().clone(), pass.waker()));
+        if !place.is_first() {
+            return Some(Progress::Queued(None));
+        }
+        let is_held_up = self.families.has_inherited_work(place, pass.siblings(), &self.settings);
+        is_held_up.then(|| Progress::Queued(Some(Instant::now() + INHERITED_WORK_POLL)))
+    }
+
+    /// Polls the stored operation once, if there is one. It is kept unless ARM says that it is over.
+    pub(super) async fn follow<K: Azure>(
+        &self,
+        pass: &mut Pass<K>,
+        memory: &mut Memory,
+    ) -> Step<Option<Followed>> {
+        let tracking = K::tracking(&mut pass.status);
+        if memory.unsaved.is_some() {
+            (tracking.operation, tracking.unanswered_since) = (memory.unsaved.clone(), None);
+            pass.save().await?;
+            memory.unsaved = None;
+        }
+        let tracking = K::tracking(&mut pass.status);
+        let (Some(operation), managed) = (tracking.operation.clone(), tracking.managed_id.clone()) else {
+            return Ok(None);
+        };
+        let client = self.identity(pass, memory).await?.client;
+        if let Some(id) = managed {
+            client.check_subscription(&super::plan::managed_id(&id)?)?;
+        }
+        // From then on the harness keeps the time.
+        if !std::mem::replace(&mut memory.is_following, true) {
+            self.recall_secrets(pass, memory).await;
+            if let Some(wait) = operation.next_poll_time.and_then(|time| time.until(Timestamp::now())) {
+                return Ok(Some(Followed::Running(Some(wait.min(azure::LONGEST_WAIT)))));
+            }
+        }
+        let polled =
+            client.poll(operation.verb, operation.polling, &operation.url).await.map_err(|error| {
+                // It is the poll that failed, which says nothing about the request.
+                Failure { retry: Retry::Slow, ..Failure::from(error) }
+            })?;
+        let tracking = K::tracking(&mut pass.status);
+        let result = match polled {
+            Poll::Running(ticket) => {
+                let next_poll_time = next_poll_time(&ticket);
+                tracking.operation = Some(Operation { url: ticket.url, next_poll_time, ..operation });
+                return Ok(Some(Followed::Running(ticket.retry_after)));
+            }
+            Poll::Ended(result) => {
+                if tracking.id.is_none() && result.as_ref().is_err_and(azure::Error::may_have_been_accepted) {
+                    tracking.unanswered_since = Some(Time::now());
+                }
+                Some(result)
+            }
+            Poll::Lost => None,
+        };
+        (tracking.operation, memory.place, memory.appointment) = (None, None, None);
+        Ok(Some(Followed::Ended(operation, result)))
+    }
+}
+
+/// Stores an operation that ARM has accepted. It is remembered until that has worked, so that an
+/// API server's outage does not cause a second request.
+pub async fn record<K: Azure>(
+    pass: &mut Pass<K>,
+    memory: &mut Memory,
+    (verb, revision): (Verb, &str),
+    ticket: Ticket,
+) -> Step<Progress> {
+    let (generation, next_poll_time) = (pass.metadata().generation, next_poll_time(&ticket));
+    let Ticket { polling, url, retry_after } = ticket;
+    let operation = Operation { verb, polling, url, generation, revision: revision.into(), next_poll_time };
+    let tracking = K::tracking(&mut pass.status);
+    (tracking.operation, tracking.unanswered_since) = (Some(operation.clone()), None);
+    (memory.unsaved, memory.is_following) = (Some(operation), true);
+    pass.save().await?;
+    memory.unsaved = None;
+    Ok(Progress::Running(retry_after))
+}
+
+/// Rounded up, since it is stored in whole seconds.
+fn next_poll_time(ticket: &Ticket) -> Option<Time> {
+    Timestamp::now().checked_add(ticket.retry_after? + Duration::from_secs(1)).ok().map(Into::into)
+}
