@@ -48,7 +48,8 @@ impl History {
         if restarts_api_server {
             // Every commit leads to a status.
             let trap = Trap { window: Window::Status, skip: 0, mishap: Mishap::RestartApiServer };
-            commits[author.rng.usize(1..COMMITS)].trap = Some(trap);
+            let commit = &mut commits[author.rng.usize(1..COMMITS)];
+            (commit.trap, commit.pace) = (Some(trap), Pace::WhenSettled);
         }
         Self { seed, commits }
     }
