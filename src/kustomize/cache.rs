@@ -25,11 +25,22 @@ struct Generations {
     old: HashMap<Key, Arc<Documents>>,
 }
 
+impl Generations {
+    fn age(&mut self) {
+        (self.old, self.young_bytes) = (std::mem::take(&mut self.young), 0);
+    }
+}
+
 impl ParseCache {
     /// Keeps recently used files whose text adds up to at most `capacity` bytes. Their trees take
     /// about three times as much memory.
     pub fn new(capacity: usize) -> Self {
         Self { capacity, generations: Mutex::default() }
+    }
+
+    /// Drops the files that no build has used since the previous call.
+    pub fn forget_unused(&self) {
+        self.generations.lock().age();
     }
 
     pub(super) fn get(&self, key: &Key) -> Option<Arc<Documents>> {
@@ -50,8 +61,7 @@ impl ParseCache {
         }
         let mut generations = self.generations.lock();
         if generations.young_bytes + bytes > room {
-            generations.old = std::mem::take(&mut generations.young);
-            generations.young_bytes = 0;
+            generations.age();
         }
         generations.young_bytes += bytes;
         generations.young.insert(key, documents.clone());

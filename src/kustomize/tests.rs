@@ -296,6 +296,12 @@ fn a_cache_hit_still_asks_the_tree_and_the_cache_forgets() {
     assert_eq!(calls("first"), ["hash"]);
     (0..20).for_each(|index| assert_eq!(calls(&format!("other{index}")), ["hash", "read"]));
     assert_eq!(calls("first"), ["hash", "read"]);
+
+    let sweep = || options.cache.as_ref().unwrap().forget_unused();
+    sweep();
+    assert_eq!(calls("first"), ["hash"]);
+    (0..2).for_each(|_| sweep());
+    assert_eq!(calls("first"), ["hash", "read"]);
 }
 
 #[test]

@@ -23,6 +23,8 @@ pub(super) const BUILD_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Bytes of YAML kept parsed, so that a base which many Kustomizations share is parsed once.
 const PARSE_CACHE_CAPACITY: usize = 4 << 20;
+/// Each commit leaves versions of files that nobody will read again, and they would fill that cache.
+const PARSE_CACHE_SWEEP: Duration = Duration::from_secs(60);
 
 const KEY_DEADLINE: Duration = Duration::from_secs(60);
 const KEYS_FETCHED_AT_ONCE: usize = 8;
@@ -49,6 +51,7 @@ pub struct Renderer {
     slots: Arc<Mutex<HashMap<String, Arc<Slot>>>>,
     processors: Arc<Semaphore>,
     parsed_files: Arc<ParseCache>,
+    swept_at: Arc<Mutex<Instant>>,
     remote_bases: Option<Arc<RemoteBases>>,
 }
 
@@ -60,6 +63,7 @@ impl Renderer {
             slots: Arc::default(),
             processors: Arc::new(Semaphore::new(processors)),
             parsed_files: Arc::new(ParseCache::new(PARSE_CACHE_CAPACITY)),
+            swept_at: Arc::new(Instant::now().into()),
             remote_bases: None,
         }
     }
@@ -110,6 +114,14 @@ impl Renderer {
         self.slots.lock().remove(key);
     }
 
+    fn sweep_parsed_files(&self) {
+        let mut swept_at = self.swept_at.lock();
+        if swept_at.elapsed() > PARSE_CACHE_SWEEP {
+            *swept_at = Instant::now();
+            self.parsed_files.forget_unused();
+        }
+    }
+
     fn build(
         &self,
         entry: &mut Option<Entry>,
@@ -117,6 +129,7 @@ impl Renderer {
         request: Request,
         fetches: Option<Arc<BuildFetches>>,
     ) -> Outcome {
+        self.sweep_parsed_files();
         let recorder = Recorder::new(&**tree);
         let built = pipeline::run(&recorder, &request, self.limits, &self.parsed_files, fetches.as_ref());
         let inputs = recorder.finish()?;
