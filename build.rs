@@ -1,0 +1,49 @@
+//! Lays a release binary out so that less of it is resident. Where the linker cannot, nothing changes.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs, io};
+
+/// The starts of the names of the functions that every running controller calls.
+const HOT_FUNCTIONS: &str = "src/hot_functions.txt";
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed={HOT_FUNCTIONS}");
+    let is_native = variable("HOST") == variable("TARGET");
+    if variable("PROFILE") != "release" || variable("CARGO_CFG_TARGET_OS") != "linux" || !is_native {
+        return Ok(());
+    }
+    let folder = Path::new(&variable("OUT_DIR")).to_owned();
+    let script = folder.join("hot.ld");
+    fs::write(&script, linker_script(&fs::read_to_string(HOT_FUNCTIONS)?))?;
+    // The loader reads every relocation, and time zone tables alone have a megabyte of them unpacked.
+    for argument in [format!("-T{}", script.display()), "-Wl,-z,pack-relative-relocs".into()] {
+        if works(&argument, &folder)? {
+            println!("cargo::rustc-link-arg-bins={argument}");
+        }
+    }
+    Ok(())
+}
+
+/// Linux maps code 64 KiB at a time, so scattered functions would bring most of the binary with them.
+fn linker_script(functions: &str) -> String {
+    let names = functions.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let sections: String = names.map(|name| format!("  .text.{name}* .text.unlikely.{name}*\n")).collect();
+    format!("SECTIONS {{ .text.hot : {{ *(\n{sections}) }} }} INSERT BEFORE .text;\n")
+}
+
+/// Whether a program that is linked as ours will be, and with this argument too, runs.
+fn works(argument: &str, folder: &Path) -> io::Result<bool> {
+    let (source, program) = (folder.join("probe.rs"), folder.join("probe"));
+    fs::write(&source, "fn main() {}")?;
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split('\x1f').filter(|flag| !flag.is_empty()));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc.arg(format!("-Clink-arg={argument}")).arg(source).arg("-o").arg(&program);
+    let succeeds = |command: &mut Command| command.output().is_ok_and(|output| output.status.success());
+    Ok(succeeds(&mut rustc) && succeeds(&mut Command::new(program)))
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
