@@ -78,7 +78,9 @@ fn shutdown_signal() -> std::io::Result<tokio_util::sync::CancellationToken> {
 
 /// Runs an async command, and does not wait for blocking work that it has abandoned.
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // Each thread keeps a heap of its own, and builds have other threads.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(command);
     runtime.shutdown_background();
     outcome

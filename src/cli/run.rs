@@ -7,7 +7,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::{Outcome, block_on, shutdown_signal};
 use crate::api::GoDuration;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, WatchTimeout, connect};
 use crate::controllers;
 use crate::manager::flags::{GoFlag, Selector};
 use crate::manager::{self, Backoff, Manager, Shard, lease, logging, server};
@@ -51,6 +51,9 @@ pub struct Args {
     /// If false, look after RUNTIME_NAMESPACE only
     #[arg(long, go_switch = true)]
     watch_all_namespaces: bool,
+    /// How often a watch is resumed. One that has gone silent heals 5s later
+    #[arg(long, value_name = "DURATION", default_value_t)]
+    watch_timeout: WatchTimeout,
     /// Has no effect: the server's priority and fairness sets the pace
     #[arg(long, value_name = "RATE")]
     kube_api_qps: Option<f32>,
@@ -114,7 +117,8 @@ async fn manage(mut args: Args) -> Outcome {
     let shutdown = shutdown_signal()?;
     let config = args.kube_config().await?;
     options.leases.namespace = own_namespace.unwrap_or_else(|| config.default_namespace.clone());
-    let mut cluster = Cluster::new(config.try_into()?);
+    let mut cluster = Cluster::new(connect(config)?);
+    cluster.watches.timeout = args.watch_timeout;
     if !args.watch_all_namespaces {
         cluster.watches.confine_to(&options.leases.namespace);
         // Flux cannot see a source in another namespace then, and tenancy may rest on that.
@@ -154,7 +158,7 @@ impl Args {
     }
 
     async fn kube_config(&self) -> Result<kube::Config, Box<dyn std::error::Error + Send + Sync>> {
-        let mut config = match &self.kubeconfig {
+        Ok(match &self.kubeconfig {
             Some(path) => {
                 kube::Config::from_custom_kubeconfig(
                     Kubeconfig::read_from(path)?,
@@ -163,9 +167,6 @@ impl Args {
                 .await?
             }
             None => kube::Config::infer().await?,
-        };
-        // Our client repeats a request itself, and only when the server asks for that.
-        config.default_retry = false;
-        Ok(config)
+        })
     }
 }

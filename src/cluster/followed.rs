@@ -31,7 +31,7 @@ struct Answer<T> {
 }
 
 pub struct Followed<T: View> {
-    key: Key,
+    key: Arc<Key>,
     subscription: Subscription<T>,
     answer: Option<Answer<T>>,
     answered_version: Arc<AtomicU64>,
@@ -51,11 +51,16 @@ impl<T: View> Followed<T> {
                 on_change(before, after);
             }
         });
-        Self { subscription: watch.subscribe(key.clone(), listener), key, answer: None, answered_version }
+        let (key, subscription) = watch.subscribe_sharing_key(key, listener);
+        Self { key, subscription, answer: None, answered_version }
     }
 
     pub fn key(&self) -> &Key {
         &self.key
+    }
+
+    pub fn shared_key(&self) -> Arc<Key> {
+        self.key.clone()
     }
 
     pub fn watch(&self) -> &Arc<Watch<T>> {
@@ -86,12 +91,15 @@ impl<T: View> Followed<T> {
         self.answer.as_ref()?.object.as_ref()
     }
 
-    /// Records what the server answered to a request of our own.
+    /// Records what the server answered to a request of our own. The watch may show it to others as that
+    /// version, so it must be what [`View::of`] makes of a stored object, and never of a dry-run.
     pub fn saw(&mut self, object: Option<Arc<T>>) -> Option<Arc<T>> {
+        // The caller gets its own copy back, since a verdict can change with time alone.
+        let kept = object.clone().map(|object| self.watch().share(&self.key, object));
         self.answered_version
             .store(object.as_ref().and_then(|o| o.version()).unwrap_or(0), Ordering::Relaxed);
         let lists_completed = self.watch().lists_completed();
-        self.answer = Some(Answer { object: object.clone(), at: Instant::now(), lists_completed });
+        self.answer = Some(Answer { object: kept, at: Instant::now(), lists_completed });
         object
     }
 

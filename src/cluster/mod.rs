@@ -1,6 +1,7 @@
 //! Talking to an API server: requests under an identity, discovery, and the shared watch cache.
 
 mod client;
+mod connection;
 mod discovery;
 mod error;
 mod followed;
@@ -14,13 +15,14 @@ mod whole;
 use std::sync::Arc;
 
 pub use client::{Client, Patch, Preconditions, Propagation};
+pub use connection::connect;
 pub use discovery::Discovery;
 pub use error::Error;
 pub use followed::{Cached, Followed};
 pub use kind::{Key, Kind};
 pub use member::MemberFacts;
 pub use summary::{Fingerprint, Summary, comparable_fields};
-pub use watch::{Listener, Scope, Subscription, View, Watch, Watches};
+pub use watch::{Listener, Scope, Subscription, View, Watch, WatchTimeout, Watches};
 pub use whole::{Metadata, Whole};
 
 /// The address of the controller's own cluster.

@@ -165,7 +165,7 @@ impl Handle {
 
     /// Fails as superseded unless the object is still the version that this pass knows.
     pub async fn write_metadata(&mut self, metadata: Value) -> Result<(), Error> {
-        if self.try_write(json!({"metadata": metadata}), |body| Patch::Merge(body)).await? {
+        if self.try_write(&mut json!({"metadata": metadata}), |body| Patch::Merge(body)).await? {
             return Ok(());
         }
         self.refresh().await?;
@@ -174,9 +174,9 @@ impl Handle {
 
     /// A conflict is retried only while the stored status is still the one that `new` was made from.
     pub async fn write_status<K: Managed>(&mut self, old: &K::Status, new: &K::Status) -> Result<(), Error> {
-        let patch = json!({"status": merge_patch(&json!(old), json!(new))});
+        let mut patch = Value::from_iter([("status", merge_patch(&json!(old), json!(new)))]);
         for _ in 0..SAVE_TRIES {
-            if self.try_write(patch.clone(), |body| Patch::MergeStatus(body)).await? {
+            if self.try_write(&mut patch, |body| Patch::MergeStatus(body)).await? {
                 return Ok(());
             }
             if self.refresh().await?.status::<K::Status>().ok().as_ref() != Some(old) {
@@ -187,14 +187,15 @@ impl Handle {
     }
 
     /// False if the object has changed or gone.
-    async fn try_write(&mut self, mut body: Value, patch: fn(&Value) -> Patch<'_>) -> Result<bool, Error> {
+    async fn try_write(&mut self, body: &mut Value, patch: fn(&Value) -> Patch<'_>) -> Result<bool, Error> {
         let latest = self.latest.as_ref().ok_or(Error::Superseded)?;
         body["metadata"]["resourceVersion"] = latest.metadata.resource_version.as_str().into();
         let (kind, key) = (self.followed.kind(), self.followed.key());
-        match self.client.patch(kind, key, self.settings.field_manager, patch(&body)).await {
+        match self.client.patch(kind, key, self.settings.field_manager, patch(body)).await {
             Ok(json) => {
                 let written = Whole::of(kind, json)?;
-                self.latest = self.followed.saw(Some(Arc::new(written)));
+                self.followed.saw(Some(Arc::new(written)));
+                self.latest = self.followed.answered().cloned();
                 Ok(true)
             }
             Err(error) if error.is_conflict() || error.is_absent(&key.name) => Ok(false),

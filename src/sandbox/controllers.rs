@@ -16,7 +16,7 @@ pub async fn manager(
     has_stand_in: bool,
     stop: CancellationToken,
 ) -> Result<Manager, Error> {
-    let client = plane.controller_config().await?.try_into()?;
+    let client = crate::cluster::connect(plane.controller_config().await?)?;
     let options = manager::Options { events_url: Some(events_url), ..Default::default() };
     let mut manager = Manager::new(Cluster::new(client), options, stop);
     let mut options = controllers::Options::default();

@@ -13,6 +13,7 @@ mod faults;
 mod flux;
 mod git;
 mod git_repository;
+mod healing;
 mod install;
 mod kustomization;
 mod leases;

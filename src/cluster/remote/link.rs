@@ -20,6 +20,7 @@ use url::{Host, Url};
 use super::Error;
 use super::exec::Plugin;
 use crate::cause::root_cause;
+use crate::cluster::connect;
 use crate::credentials::ClusterLogin;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -60,7 +61,7 @@ struct Link {
 
 pub fn open(server: Server, login: Login) -> Result<kube::Client, Error> {
     // kube's errors quote the proxy's address, which may hold a password.
-    let kube = kube::Client::try_from(server.into_config()?).map_err(|error| match error {
+    let kube = connect(server.into_config()?).map_err(|error| match error {
         kube::Error::ProxyProtocolDisabled { .. } | kube::Error::ProxyProtocolUnsupported { .. } => {
             Error::Invalid("Lockstep supports only an HTTP or HTTPS proxy".into())
         }
@@ -106,7 +107,7 @@ impl Server {
         config.tls_server_name = self.name;
         config.accept_invalid_certs = self.skips_verification;
         config.connect_timeout = Some(CONNECT_DEADLINE);
-        config.default_retry = false;
+
         Ok(config)
     }
 }

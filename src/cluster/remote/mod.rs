@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::Cluster;
+use super::{Cluster, WatchTimeout};
 use crate::credentials::{self, ClusterLogin, Context, Provider, ServiceAccount, server_url};
 use link::{Login, Server};
 
@@ -24,6 +24,7 @@ pub struct Options {
     pub allow_service_accounts: bool,
     /// Whether settings without one get the controller's own token, at an address of their choice.
     pub allow_own_identity: bool,
+    pub watch_timeout: WatchTimeout,
 }
 
 /// None quotes a credential.
@@ -109,7 +110,9 @@ impl Remotes {
     fn open(&self, name: blake3::Hash, server: Server, login: Login) -> Result<Cluster, Error> {
         let pooled = self.clusters.get_or_make(name, || {
             let address = server.address.as_str().into();
-            Ok(Cluster { address, ..Cluster::new(link::open(server, login)?) })
+            let mut cluster = Cluster { address, ..Cluster::new(link::open(server, login)?) };
+            cluster.watches.timeout = self.options.watch_timeout;
+            Ok(cluster)
         })?;
         Ok(Cluster { pooled: Some(pooled.clone()), ..Cluster::clone(&pooled) })
     }

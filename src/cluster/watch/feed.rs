@@ -16,10 +16,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Key, Kind, Scope, Shown, Store, View};
+use crate::api::GoDuration;
+use crate::cluster::Error;
 use crate::cluster::client::DEADLINE;
 
-/// Under the idle limits of common load balancers, which drop a quiet connection without a word.
-const WATCH_SECONDS: u32 = 200;
 /// A page is in memory several times over while it is decoded, and many kinds are listed at once.
 const PAGE_SIZE: u32 = 100;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -27,10 +27,39 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// Asking again will not help until someone changes a role or installs a CRD.
 const LONGEST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(60);
 
+/// The seconds after which the server ends a watch, which then resumes without a list. One that has been
+/// silent for 5 s longer was lost on the way, and resumes too.
+#[derive(Clone, Copy, Debug)]
+pub struct WatchTimeout(u32);
+
+impl Default for WatchTimeout {
+    fn default() -> Self {
+        Self(60)
+    }
+}
+
+impl std::str::FromStr for WatchTimeout {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let seconds = text.parse::<GoDuration>().ok().and_then(|it| it.0.as_secs().try_into().ok());
+        // kube refuses a longer one.
+        let seconds = seconds.filter(|seconds| (1..=290).contains(seconds));
+        seconds.map(Self).ok_or("it must be a duration from 1s to 290s")
+    }
+}
+
+impl std::fmt::Display for WatchTimeout {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}s", self.0)
+    }
+}
+
 pub struct Feed<T> {
     pub kind: Arc<Kind>,
     pub store: Arc<Mutex<Store<T>>>,
     pub listed: CancellationToken,
+    pub timeout: WatchTimeout,
 }
 
 impl<T: View> Feed<T> {
@@ -38,7 +67,7 @@ impl<T: View> Feed<T> {
         if !self.kind.watchable {
             return self.listed.cancel();
         }
-        let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
+        let config = watcher::Config::default().timeout(self.timeout.0).page_size(PAGE_SIZE);
         let config = match &scope {
             Scope::All | Scope::Subscribed => config,
             Scope::Labelled(label) => config.labels(label),
@@ -65,7 +94,7 @@ impl<T: View> Feed<T> {
                 LONGEST_RETRY
             };
             delay = if began.elapsed() > longest { FIRST_RETRY } else { (delay * 2).min(longest) };
-            let error = error.map_or_else(|| "the list timed out".into(), |error| error.to_string());
+            let error = error.map_or_else(|| "the list timed out".into(), describe);
             tracing::info!(kind = self.kind.name, error, "Watch is down and will be started again");
             sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         }
@@ -84,8 +113,8 @@ impl<T: View> Feed<T> {
             match event? {
                 Err(error) => return Some(error),
                 Ok(Event::Init) => self.store.lock().begin_list(),
-                Ok(Event::InitApply(object) | Event::Apply(object)) => self.record(object, Shown::Present),
-                Ok(Event::Delete(object)) => self.record(object, Shown::Deleted),
+                Ok(Event::InitApply(object) | Event::Apply(object)) => self.record(object, false),
+                Ok(Event::Delete(object)) => self.record(object, true),
                 Ok(Event::InitDone) => {
                     listing = false;
                     self.store.lock().complete_list();
@@ -95,13 +124,29 @@ impl<T: View> Feed<T> {
         }
     }
 
-    fn record(&self, object: Undecoded<T>, shown: fn(Arc<T>) -> Shown<T>) {
-        let ObjectMeta { namespace, name, .. } = object.metadata;
+    fn record(&self, object: Undecoded<T>, is_deleted: bool) {
+        let ObjectMeta { namespace, name, resource_version, .. } = object.metadata;
         let key = Key { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
-        if self.store.lock().wants(&key) {
-            let shown = T::of(&self.kind, object.json).map_or(Shown::Down, |view| shown(Arc::new(view)));
-            self.store.lock().record(key, shown);
+        if !self.store.lock().wants(&key) {
+            return;
         }
+        // An object that has left a label selector is shown as it was before, under its new version.
+        let version = resource_version.and_then(|version| version.parse().ok()).filter(|_| !is_deleted);
+        let foreseen = version.and_then(|version| self.store.lock().foreseen(&key, version));
+        let view = foreseen.map_or_else(|| T::of(&self.kind, object.json).map(Arc::new), Ok);
+        let shown = view.map_or(Shown::Down, if is_deleted { Shown::Deleted } else { Shown::Present });
+        self.store.lock().record(key, shown);
+    }
+}
+
+fn describe(error: watcher::Error) -> String {
+    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
+            Error::from(error).to_string()
+        }
+        WatchError(status) => status.message,
+        NoResourceVersion => error.to_string(),
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use feed::WatchTimeout;
 pub(super) use store::Shown;
 use store::Store;
 
@@ -55,6 +56,8 @@ type Running = HashMap<(TypeId, Kind, Scope), Weak<dyn Any + Send + Sync>>;
 pub struct Watches {
     kube: kube::Client,
     running: Arc<Mutex<Running>>,
+    /// For the watches that start from now on.
+    pub timeout: WatchTimeout,
     namespace: Option<Arc<str>>,
 }
 
@@ -72,7 +75,7 @@ pub struct Watch<T> {
 
 impl Watches {
     pub(super) fn new(kube: kube::Client) -> Self {
-        Self { kube, running: Arc::default(), namespace: None }
+        Self { kube, running: Arc::default(), timeout: WatchTimeout::default(), namespace: None }
     }
 
     /// Watches of namespaced kinds then see this namespace alone, and cannot tell of any other.
@@ -97,7 +100,12 @@ impl Watches {
         metrics::track_watch(&kind.name, move || Some(probed.upgrade()?.lock().state()));
         let (listed, namespace) =
             (CancellationToken::new(), self.namespace.clone().filter(|_| kind.namespaced));
-        let feed = feed::Feed { kind: kind.clone(), store: store.clone(), listed: listed.clone() };
+        let feed = feed::Feed {
+            kind: kind.clone(),
+            store: store.clone(),
+            listed: listed.clone(),
+            timeout: self.timeout,
+        };
         let _feed = AbortOnDropHandle::new(tokio::spawn(feed.run(
             self.kube.clone(),
             scope.clone(),
@@ -162,15 +170,28 @@ impl<T: View> Watch<T> {
         self.store.lock().lists_completed()
     }
 
+    pub(super) fn share(&self, key: &Key, answer: Arc<T>) -> Arc<T> {
+        self.store.lock().share(key, answer)
+    }
+
     /// Listens to one object.
     pub fn subscribe(self: &Arc<Self>, key: Key, listener: Listener<T>) -> Subscription<T> {
-        self.store.lock().add_listener(Some(&key), listener.clone());
-        Subscription { watch: self.clone(), key: Some(key), listener }
+        self.subscribe_sharing_key(key, listener).1
+    }
+
+    /// Also returns the watch's own copy of the key.
+    pub(super) fn subscribe_sharing_key(
+        self: &Arc<Self>,
+        key: Key,
+        listener: Listener<T>,
+    ) -> (Arc<Key>, Subscription<T>) {
+        let key = self.store.lock().add_listener(key, listener.clone());
+        (key.clone(), Subscription { watch: self.clone(), key: Some(key), listener })
     }
 
     /// Listens to every object, starting with those already shown.
     pub fn subscribe_to_all(self: &Arc<Self>, listener: Listener<T>) -> Subscription<T> {
-        self.store.lock().add_listener(None, listener.clone());
+        self.store.lock().add_listener_to_all(listener.clone());
         Subscription { watch: self.clone(), key: None, listener }
     }
 }
@@ -178,12 +199,12 @@ impl<T: View> Watch<T> {
 /// Keeps a listener, and its watch, alive.
 pub struct Subscription<T: View> {
     pub(super) watch: Arc<Watch<T>>,
-    key: Option<Key>,
+    key: Option<Arc<Key>>,
     listener: Listener<T>,
 }
 
 impl<T: View> Drop for Subscription<T> {
     fn drop(&mut self) {
-        self.watch.store.lock().remove_listener(self.key.as_ref(), &self.listener);
+        self.watch.store.lock().remove_listener(self.key.as_deref(), &self.listener);
     }
 }

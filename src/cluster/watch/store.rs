@@ -1,9 +1,9 @@
 //! What one watch has shown, and who listens. No I/O.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use super::{Key, Listener};
+use super::{Key, Listener, View};
 use crate::metrics::WatchState;
 
 /// What a watch says of one object.
@@ -25,6 +25,8 @@ struct Slot<T> {
     /// The number of the last list that was open while this slot was written or made.
     list: u64,
     listeners: Vec<Listener<T>>,
+    /// An answer to a request, whose event is still to come.
+    foreseen: Weak<T>,
 }
 
 pub struct Store<T> {
@@ -32,7 +34,8 @@ pub struct Store<T> {
     up: bool,
     lists_begun: u64,
     lists_completed: u64,
-    slots: HashMap<Key, Slot<T>>,
+    /// The listeners share these keys.
+    slots: HashMap<Arc<Key>, Slot<T>>,
     listeners_to_all: Vec<Listener<T>>,
 }
 
@@ -69,8 +72,10 @@ impl<T> Store<T> {
 
     /// `None` while the watch is down.
     pub fn all(&self) -> Option<HashMap<Key, Arc<T>>> {
-        let present =
-            self.slots.iter().filter_map(|(key, slot)| Some((key.clone(), slot.shown.present()?.clone())));
+        let present = self
+            .slots
+            .iter()
+            .filter_map(|(key, slot)| Some((Key::clone(key), slot.shown.present()?.clone())));
         self.up.then(|| present.collect())
     }
 
@@ -84,19 +89,24 @@ impl<T> Store<T> {
         }
     }
 
-    pub fn add_listener(&mut self, key: Option<&Key>, listener: Listener<T>) {
-        let Some(key) = key else {
-            for (key, slot) in &self.slots {
-                slot.shown.present().inspect(|object| listener(key, None, Some(object)));
-            }
-            return self.listeners_to_all.push(listener);
-        };
+    pub fn add_listener_to_all(&mut self, listener: Listener<T>) {
+        for (key, slot) in &self.slots {
+            slot.shown.present().inspect(|object| listener(key, None, Some(object)));
+        }
+        self.listeners_to_all.push(listener);
+    }
+
+    /// Returns the store's copy of the key.
+    pub fn add_listener(&mut self, key: Key, listener: Listener<T>) -> Arc<Key> {
         // An open list may already have passed over an object that nobody wanted.
         let (shown, list) =
             if self.keeps_all { (Shown::Unlisted(None), 0) } else { (Shown::Unseen, self.lists_begun) };
-        let slot =
-            self.slots.entry(key.clone()).or_insert(Slot { shown, list, listeners: Vec::with_capacity(1) });
-        slot.listeners.push(listener);
+        let entry = self.slots.entry(Arc::new(key));
+        let key = entry.key().clone();
+        let listeners = &mut entry.or_insert(Slot::new(shown, list)).listeners;
+        listeners.reserve_exact(usize::from(listeners.is_empty()));
+        listeners.push(listener);
+        key
     }
 
     pub fn remove_listener(&mut self, key: Option<&Key>, listener: &Listener<T>) {
@@ -138,11 +148,11 @@ impl<T> Store<T> {
     }
 
     pub fn record(&mut self, key: Key, shown: Shown<T>) {
-        let slot = self.slots.entry(key.clone()).or_insert(Slot {
-            shown: Shown::Unseen,
-            list: 0,
-            listeners: vec![],
-        });
+        let slot = match self.slots.get_mut(&key) {
+            Some(slot) => slot,
+            None => self.slots.entry(Arc::new(key.clone())).or_insert(Slot::new(Shown::Unseen, 0)),
+        };
+        slot.foreseen = Weak::new();
         let before = std::mem::replace(&mut slot.shown, shown);
         slot.list = self.lists_begun;
         if self.up {
@@ -159,7 +169,32 @@ impl<T> Store<T> {
     }
 }
 
+/// One version of an object comes both as an answer and as an event. It is kept once.
+impl<T: View> Store<T> {
+    /// Returns the copy of an answer to keep.
+    pub fn share(&mut self, key: &Key, answer: Arc<T>) -> Arc<T> {
+        let Some(slot) = self.slots.get_mut(key).filter(|_| answer.version().is_some()) else {
+            return answer;
+        };
+        match slot.shown.present() {
+            Some(shown) if self.up && shown.version() == answer.version() => shown.clone(),
+            _ => {
+                slot.foreseen = Arc::downgrade(&answer);
+                answer
+            }
+        }
+    }
+
+    pub fn foreseen(&self, key: &Key, version: u64) -> Option<Arc<T>> {
+        self.slots.get(key)?.foreseen.upgrade().filter(|answer| answer.version() == Some(version))
+    }
+}
+
 impl<T> Slot<T> {
+    fn new(shown: Shown<T>, list: u64) -> Self {
+        Self { shown, list, listeners: Vec::new(), foreseen: Weak::new() }
+    }
+
     fn is_used(&self, keeps_all: bool) -> bool {
         !self.listeners.is_empty() || (keeps_all && self.shown.present().is_some())
     }
@@ -190,7 +225,7 @@ mod tests {
         let log = heard.clone();
         let listener: Listener<u8> =
             Arc::new(move |_, before, after| log.lock().push((before.copied(), after.copied())));
-        store.add_listener(Some(&key(name)), listener.clone());
+        store.add_listener(key(name), listener.clone());
         (listener, heard)
     }
 
@@ -214,6 +249,18 @@ mod tests {
         assert_eq!(store.slots.len(), 1);
         store.remove_listener(Some(&key("a")), &listener);
         assert!(store.slots.is_empty());
+    }
+
+    #[test]
+    fn an_answer_and_its_event_are_kept_once_whichever_comes_first() {
+        let (mut store, a) = (Store::<u64>::new(true), key("a"));
+        let shown = Arc::new(1);
+        store.record(a.clone(), Shown::Present(shown.clone()));
+        store.complete_list();
+        assert!(Arc::ptr_eq(&store.share(&a, Arc::new(1)), &shown));
+        let answer = store.share(&a, Arc::new(2));
+        assert!(Arc::ptr_eq(&store.foreseen(&a, 2).unwrap(), &answer));
+        assert_eq!((store.foreseen(&a, 3), store.last_shown(&a)), (None, Some(shown)));
     }
 
     #[test]

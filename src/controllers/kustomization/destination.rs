@@ -14,7 +14,7 @@ use crate::credentials::Context;
 /// Where a Secret has its kubeconfig if the spec names no key.
 const DEFAULT_KEYS: [&str; 2] = ["value", "value.yaml"];
 
-pub fn remotes(options: &Options, context: &Arc<Context>) -> Remotes {
+pub fn remotes(options: &Options, context: &Arc<Context>, local: &Cluster) -> Remotes {
     let options = remote::Options {
         allow_exec: options.insecure_kubeconfig_exec,
         allow_insecure_tls: options.insecure_kubeconfig_tls,
@@ -22,6 +22,7 @@ pub fn remotes(options: &Options, context: &Arc<Context>) -> Remotes {
         allow_service_accounts: options.is_on(Gate::ObjectLevelWorkloadIdentity),
         // A tenant could otherwise have the controller's token sent to a server of its own.
         allow_own_identity: options.default_service_account.is_empty(),
+        watch_timeout: local.watches.timeout,
     };
     Remotes::new(options, context.clone())
 }

@@ -61,12 +61,13 @@ impl Kustomizations {
     pub fn new(cluster: Cluster, artifacts: Artifacts, renderer: Renderer, options: Options) -> Self {
         let credentials = references::credentials_context(&cluster.client, &options);
         Self {
+            remotes: destination::remotes(&options, &credentials, &cluster),
             cluster,
             artifacts,
             renderer,
             peer_builds: Default::default(),
             directory: Default::default(),
-            remotes: destination::remotes(&options, &credentials),
+
             credentials,
             triggers: triggers::Watched::new(&options),
             sync: options.for_sync(),

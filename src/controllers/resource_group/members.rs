@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -88,6 +89,7 @@ impl Members {
     pub async fn refresh(
         &mut self,
         cluster: &Cluster,
+        lists: &Semaphore,
         waker: Waker,
         only_namespace: Option<&str>,
     ) -> Refreshed {
@@ -108,7 +110,7 @@ impl Members {
                 waker.wake();
             }
         });
-        let context = Context::new(cluster, wake, only_namespace);
+        let context = Context::new(cluster, lists, wake, only_namespace);
         let kinds = self.kinds.values_mut().flat_map(HashMap::values_mut);
         let listing = join_all(Vec::from_iter(kinds.map(|of_kind| of_kind.join_watch(&context)))).await;
         let lists = Vec::from_iter(listing.iter().flatten().map(|watch| watch.listed_within(LIST_PATIENCE)));

@@ -28,8 +28,9 @@ use status::Group;
 
 type Pass = manager::Pass<ResourceGroup>;
 
-/// Enough that groups with members that are slow to answer do not hold up the rest.
-const WORKERS: usize = 32;
+/// Enough that groups with members that are slow to answer do not hold up the rest. Each holds
+/// its group decoded.
+const WORKERS: usize = 16;
 /// A write takes many times the memory of the status that it holds.
 const WRITERS: usize = 4;
 /// A new generation that takes longer to judge is first shown as reconciling.
@@ -53,6 +54,7 @@ pub struct ResourceGroups {
     /// Members in other namespaces than their group's are not read.
     no_cross_namespace_refs: bool,
     writers: Semaphore,
+    lists: Semaphore,
 }
 
 #[derive(Default)]
@@ -126,7 +128,13 @@ impl Controller for ResourceGroups {
 
 impl ResourceGroups {
     pub fn new(cluster: Cluster, options: Options, no_cross_namespace_refs: bool) -> Self {
-        Self { cluster, options, no_cross_namespace_refs, writers: Semaphore::new(WRITERS) }
+        Self {
+            cluster,
+            options,
+            no_cross_namespace_refs,
+            writers: Semaphore::new(WRITERS),
+            lists: Semaphore::new(of_kind::LISTS_IN_FLIGHT),
+        }
     }
 
     fn selects(&self, pass: &Pass) -> bool {
@@ -174,7 +182,8 @@ impl ResourceGroups {
     ) -> Result<Option<Refreshed>, manager::Error> {
         let deadline = Instant::now() + time_limit(&pass.spec);
         let only_namespace = confinement(pass).filter(|_| self.no_cross_namespace_refs).map(String::from);
-        let mut refresh = pin!(members.refresh(&self.cluster, pass.waker(), only_namespace.as_deref()));
+        let mut refresh =
+            pin!(members.refresh(&self.cluster, &self.lists, pass.waker(), only_namespace.as_deref()));
         let mut early = None;
         if is_new_generation(pass) {
             early = timeout_at(show_start_at, &mut refresh).await.ok();

@@ -1,6 +1,7 @@
 //! A group's members of one kind: where the kind is served, and what each member shows.
 
 use std::collections::{HashMap, HashSet};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,10 @@ use crate::manager::Backoff;
 
 /// For one group, so that one with many slow members leaves the others their share.
 const REQUESTS_IN_FLIGHT: usize = 8;
+/// For all groups. Each list takes a connection, and the memory of its page.
+pub const LISTS_IN_FLIGHT: usize = 6;
+/// A list that takes longer no longer counts, so that a slow API holds up no other.
+const SLOW_LIST: Duration = Duration::from_millis(250);
 /// A member that takes longer is unknown, and holds up the others no further.
 const READ_DEADLINE: Duration = Duration::from_secs(5);
 /// How long the first list of a watch may take before members are asked for without it.
@@ -40,12 +45,28 @@ pub struct Context<'a> {
     only_namespace: Option<&'a str>,
     began: Instant,
     requests: Semaphore,
+    lists: &'a Semaphore,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(cluster: &'a Cluster, wake: Wake, only_namespace: Option<&'a str>) -> Self {
+    pub fn new(
+        cluster: &'a Cluster,
+        lists: &'a Semaphore,
+        wake: Wake,
+        only_namespace: Option<&'a str>,
+    ) -> Self {
         let requests = Semaphore::new(REQUESTS_IN_FLIGHT);
-        Self { cluster, wake, only_namespace, began: Instant::now(), requests }
+        Self { cluster, wake, only_namespace, began: Instant::now(), requests, lists }
+    }
+
+    async fn ask_for_list<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let permit = self.lists.acquire().await;
+        let mut answer = pin!(self.ask(request));
+        if let Ok(answer) = timeout(SLOW_LIST, &mut answer).await {
+            return answer;
+        }
+        drop(permit);
+        answer.await
     }
 
     async fn ask<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
@@ -63,7 +84,7 @@ pub struct OfKind {
     /// Since the definition was last seen to change.
     lookups: u32,
     /// By the key in the spec. `None` while the kind is not served, and for one that may not be read.
-    members: HashMap<Key, Option<Box<Member>>>,
+    members: HashMap<Arc<Key>, Option<Box<Member>>>,
 }
 
 #[derive(PartialEq)]
@@ -98,7 +119,7 @@ impl OfKind {
     pub fn set(&mut self, keys: HashSet<Key>) {
         self.members.retain(|key, _| keys.contains(key));
         for key in keys {
-            self.members.entry(key).or_default();
+            self.members.entry(Arc::new(key)).or_default();
         }
     }
 
@@ -187,7 +208,7 @@ impl OfKind {
             Served::Unknown(cause) => cause,
             _ => return,
         };
-        let members = Vec::from_iter(self.members.keys().take(10).map(Key::to_string)).join(", ");
+        let members = Vec::from_iter(self.members.keys().take(10).map(ToString::to_string)).join(", ");
         tracing::warn!(
             group = self.api_group,
             kind = self.name,
@@ -200,10 +221,10 @@ impl OfKind {
     /// Joins the watch that `healthChecks` use, which must precede any request for a member.
     fn follow(&mut self, kind: &Arc<Kind>, context: &Context<'_>) {
         let mut watch = None;
-        for (key, slot) in self.members.iter_mut().filter(|(_, slot)| slot.is_none()) {
-            if kind.namespaced && context.only_namespace.is_some_and(|only| only != key.namespace) {
-                continue;
-            }
+        let may_be_read =
+            |key: &Key| !kind.namespaced || context.only_namespace.is_none_or(|only| only == key.namespace);
+        let unfollowed = self.members.extract_if(|key, slot| slot.is_none() && may_be_read(key));
+        for (key, _) in Vec::from_iter(unfollowed) {
             let watch = watch.get_or_insert_with(|| context.cluster.watches.of(kind, Scope::Subscribed));
             let wake = context.wake.clone();
             let on_change = move |before: Option<&Summary>, after: Option<&Summary>| {
@@ -212,7 +233,8 @@ impl OfKind {
                 }
             };
             let followed = Followed::new(watch, kind.key(&key.namespace, &key.name), on_change);
-            *slot = Some(Box::new(Member { followed, last_request: None, logged: None }));
+            let key = Some(followed.shared_key()).filter(|shared| *shared == key).unwrap_or(key);
+            self.members.insert(key, Some(Box::new(Member { followed, last_request: None, logged: None })));
         }
     }
 }
@@ -233,7 +255,7 @@ async fn read_all(
     // With no namespace, a list of a namespaced kind would be of all namespaces.
     if members.len() >= MEMBERS_WORTH_A_LIST && kind.namespaced != namespace.is_empty() {
         let page = context.cluster.client.first_page(kind, &namespace, members.len() * LISTED_PER_MEMBER);
-        if let Ok(mut page) = context.ask(page).await {
+        if let Ok(mut page) = context.ask_for_list(page).await {
             members.retain_mut(|member| {
                 let listed = page.objects.remove(&member.followed.key().name);
                 if listed.is_none() && !page.is_whole {

@@ -215,7 +215,7 @@ async fn members_follow_their_crd_and_an_unavailable_api_affects_only_its_own() 
 
 #[tokio::test]
 async fn a_group_and_a_health_check_share_one_watch_until_both_are_gone() {
-    let rig = start().await;
+    let rig = Rig::start_with(&["--controllers=kustomization,git-repository,resource-group"], false).await;
     install(&rig, &crd("example.com", "Widget")).await;
     let widgets = Vec::from_iter((0..20).map(|index| widget("v1", &format!("w{index}"))));
     for widget in &widgets[1..] {

@@ -40,7 +40,7 @@ fn reference(object: &Value) -> Value {
 }
 
 /// A group with Config Sync's label and no applier, whose inventory id is its name.
-fn group(name: &str, members: &[Value]) -> Value {
+pub fn group(name: &str, members: &[Value]) -> Value {
     let labels = json!({
         "app.kubernetes.io/managed-by": "configmanagement.gke.io",
         "cli-utils.sigs.k8s.io/inventory-id": name,
@@ -49,16 +49,16 @@ fn group(name: &str, members: &[Value]) -> Value {
     object(GROUP_API, "ResourceGroup", name, json!({"metadata": {"labels": labels}, "spec": spec}))
 }
 
-fn with_applier(group: Value) -> Value {
+pub fn with_applier(group: Value) -> Value {
     with(group, json!({"metadata": {"labels": {"configsync.gke.io/sync-name": "sync"}}}))
 }
 
-fn entries(group: &Value) -> &[Value] {
+pub fn entries(group: &Value) -> &[Value] {
     group["status"]["resourceStatuses"].as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Waits until the members have these statuses, and returns the group.
-async fn until_statuses(rig: &Rig, group: &Value, want: &[&str]) -> Value {
+pub async fn until_statuses(rig: &Rig, group: &Value, want: &[&str]) -> Value {
     rig.live_when(group, |live| entries(live).iter().map(|entry| &entry["status"]).eq(want)).await
 }
 
@@ -74,7 +74,7 @@ fn crd(api_group: &str, kind: &str) -> Value {
     cluster_object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &name, json!({"spec": spec}))
 }
 
-async fn install(rig: &Rig, crd: &Value) {
+pub async fn install(rig: &Rig, crd: &Value) {
     rig.cluster.objects().install_crds([crd.to_string()]).await.unwrap();
 }
 
@@ -155,7 +155,7 @@ fn errors(status: &Value) -> Vec<&str> {
 }
 
 /// Returns once the object's controller has had a whole pass over it as it now is.
-async fn settle(rig: &Rig, object: &Value) {
+pub async fn settle(rig: &Rig, object: &Value) {
     let (kind, metadata) = (&object["kind"], &object["metadata"]);
     let labels = format!("kind={kind},name={},namespace={}", metadata["name"], metadata["namespace"]);
     let series = format!("gotk_reconcile_duration_seconds_count{{{labels}}} ");

@@ -12,7 +12,7 @@ pub use cluster::Cluster;
 pub use controller::Controller;
 pub use git::GitServer;
 pub use lockstep::sandbox::ControlPlaneOptions;
-pub use proxy::{Fault, Proxy};
+pub use proxy::{Fault, Proxy, Request};
 pub use wait::eventually;
 
 pub const LOCKSTEP: &str = env!("CARGO_BIN_EXE_lockstep");
