@@ -71,13 +71,13 @@ async fn a_misspelt_policy_or_an_unreadable_namespace_blocks_the_deletion() {
     rig.restart();
     let (misspelt, unreadable) = (rig.deploy(account("a")).await, rig.deploy(account("b")).await);
     rig.patch(&misspelt, annotation(POLICY, "detach")).await;
+    rig.delete(&misspelt).await;
+    assert_mentions(ready(&rig.until(&misspelt, "InvalidReconcilePolicy").await), "\"detach\"");
     proxy.set_rule(|request| {
         (request.verb == "get" && request.resource == "namespaces").then_some(Fault::Refuse(403))
     });
-    for object in [&misspelt, &unreadable] {
-        rig.delete(object).await;
-        rig.until(object, "InvalidReconcilePolicy").await;
-    }
+    rig.delete(&unreadable).await;
+    assert_mentions(ready(&rig.until(&unreadable, "InvalidReconcilePolicy").await), "cannot read it");
     for object in [&misspelt, &unreadable] {
         rig.patch(object, annotation(POLICY, "detach-on-delete")).await;
         rig.until_gone(object).await;

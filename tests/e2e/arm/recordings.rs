@@ -267,10 +267,15 @@ impl Replayer {
         assert_eq!(shown, recorded);
     }
 
-    /// Removes the object and sends nothing.
+    /// Removes the object and sends nothing. A retry that is under way ends before this returns.
     async fn forget(&self, object: &Value) {
-        self.rig.patch(object, json!({"metadata": {"annotations": {"serviceoperator.azure.com/operator-namespace": "nobody"}, "finalizers": null}})).await;
-        self.rig.remove(object).await;
+        let disowned = annotation("serviceoperator.azure.com/operator-namespace", "nobody");
+        let live = self.rig.patch(object, with(disowned, json!({"metadata": {"finalizers": []}}))).await;
+        if live["metadata"]["deletionTimestamp"].is_null() {
+            self.rig.delete(object).await;
+        }
+        self.rig.until_gone(object).await;
+        self.rig.settle().await;
     }
 
     async fn replay(&mut self, recording: &Value) -> usize {
