@@ -47,7 +47,7 @@ pub enum Stop<E> {
 }
 
 /// The state of one call of [`Ledger::apply`].
-struct Run<'a, J> {
+struct Applying<'a, J> {
     target: &'a Target<'a>,
     journal: &'a mut J,
     inventory: &'a mut Inventory,
@@ -57,7 +57,7 @@ struct Run<'a, J> {
     failures: Vec<Failure>,
 }
 
-impl<J: Journal> Run<'_, J> {
+impl<J: Journal> Applying<'_, J> {
     /// Ends the run at its first failures, unless it is to apply what it can.
     fn note(&mut self, failures: Vec<Failure>) -> Result<(), Stop<J::Error>> {
         self.failures.extend(failures);
@@ -80,7 +80,7 @@ impl Ledger {
     ) -> Applied<J::Error> {
         let (needs, next_repair) = self.plan(target);
         let (recorded_ahead, changes, failures) = Default::default();
-        let mut run = Run { target, journal, inventory, recorded_ahead, changes, failures };
+        let mut run = Applying { target, journal, inventory, recorded_ahead, changes, failures };
         let stopped = self.apply_stages(&mut run, &needs).await.err();
         if stopped.is_some() {
             run.inventory.retain(|id, _| !run.recorded_ahead.contains(id));
@@ -134,7 +134,7 @@ impl Ledger {
 
     async fn apply_stages<J: Journal>(
         &mut self,
-        run: &mut Run<'_, J>,
+        run: &mut Applying<'_, J>,
         needs: &[bool],
     ) -> Result<(), Stop<J::Error>> {
         let mut awaits_stages = self.stage_wait.is_some()
@@ -231,7 +231,7 @@ impl Ledger {
         writes
     }
 
-    async fn record<J: Journal>(&self, run: &mut Run<'_, J>) -> Result<(), Stop<J::Error>> {
+    async fn record<J: Journal>(&self, run: &mut Applying<'_, J>) -> Result<(), Stop<J::Error>> {
         for (id, version) in self.items.iter().filter_map(Item::inventory_entry) {
             if !run.inventory.contains_key(&id) {
                 run.recorded_ahead.insert(id.clone());
@@ -243,7 +243,7 @@ impl Ledger {
 
     async fn write_stage<J: Journal>(
         &mut self,
-        run: &mut Run<'_, J>,
+        run: &mut Applying<'_, J>,
         stage: Stage,
         writes: Vec<(usize, Write)>,
     ) -> Result<(), Stop<J::Error>> {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::cleanup::Cleanup;
 use super::ledger::Notes;
@@ -33,6 +33,8 @@ pub struct Write {
 pub enum Preparation {
     CleanUp,
     Delete(Preconditions),
+    /// This merge patch of the owner labels takes the place of the apply.
+    OnlyRelabel(Value),
 }
 
 pub struct Check<'a> {
@@ -62,8 +64,15 @@ impl Check<'_> {
     pub async fn run(mut self) -> Result<Checked, Failure> {
         let mut desired = Form { tree: self.object.to_value(), body: self.object.json.clone() };
         let switches = self.target.owner.switches(&desired.tree);
+        self.notes.is_yielded = false;
         if switches.ignored || switches.create_only {
-            self.read().await?;
+            let live = self
+                .read()
+                .await?
+                .filter(|live| !switches.ignored && !self.target.owner.switches(live).ignored);
+            if let Some(live) = live.filter(|live| self.target.owner.belongs_to_another(live)) {
+                return Ok(self.inherit(&desired.tree, &live));
+            }
             match self.fingerprint() {
                 // We created it, and may still be waiting for it to be healthy.
                 Some(live) if self.is_repair && self.was_in_sync => {
@@ -84,6 +93,20 @@ impl Check<'_> {
                 Err(error) => return self.explain(&desired, switches, error).await,
             }
         }
+    }
+
+    /// An object that is only ever created is not applied, so it would keep the marks of its old owner.
+    fn inherit(&mut self, desired: &Value, live: &Value) -> Checked {
+        if !self.notes.is_inherited {
+            (self.notes.met_another_owner, self.notes.is_yielded) = (true, true);
+            return self.skipped();
+        }
+        let label = |key: &&str| (key.to_string(), desired["metadata"]["labels"][key].clone());
+        let labels = Map::from_iter(self.target.owner.dialect.owner_labels.iter().map(label));
+        let patch =
+            json!({"metadata": {"labels": labels, "resourceVersion": live["metadata"]["resourceVersion"]}});
+        let (first, body) = (Some(Preparation::OnlyRelabel(patch)), Bytes::new());
+        Checked::Needs(Write { action: Action::Configured, first, body, drift: None })
     }
 
     async fn dry_run(&self, form: &Form) -> Result<Value, Error> {
@@ -153,7 +176,8 @@ impl Check<'_> {
     fn yields_to_another_owner(&mut self, live: &Value) -> bool {
         let has_another_owner = self.target.owner.belongs_to_another(live);
         self.notes.met_another_owner |= has_another_owner;
-        has_another_owner && self.is_repair
+        self.notes.is_yielded = has_another_owner && self.is_repair;
+        self.notes.is_yielded
     }
 
     /// A rejection is no failure if the object is to be left alone, or may be recreated.

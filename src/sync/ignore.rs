@@ -147,9 +147,9 @@ fn is_empty_map(value: &Value) -> bool {
     value.as_object().is_some_and(|fields| fields.is_empty())
 }
 
-/// A field set names an item of a list by the values of its keys.
+/// Whether it owns all of the value, as opposed to some keys of it. A field set names an item of a list by the values of its keys.
 fn owns(fields: &Value, live: &Value, path: &[String]) -> bool {
-    let Some((step, rest)) = path.split_first() else { return true };
+    let Some((step, rest)) = path.split_first() else { return is_empty_map(fields) };
     let (Some(fields), Some(below)) = (fields.as_object(), child(live, step)) else { return false };
     let names_it = |name: &str| match name.split_once(':') {
         Some(("f", key)) => key == step,
@@ -183,6 +183,7 @@ mod tests {
             (json!(["/data/a~1b"]), "/data", json!({"a/b": "live"})),
             (json!(["/dropped/key"]), "/dropped", json!({"key": "live"})),
             (json!(["/list/0/v"]), "/list/0", json!({"name": "x"})),
+            (json!(["/list/0"]), "/list/0", json!({"name": "x", "v": 2})),
             (json!(["/list/1", "/list/2"]), "/list", json!([{"name": "x", "v": 1}])),
             (json!(["/absent/key"]), "", desired.clone()),
         ] {

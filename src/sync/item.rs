@@ -22,6 +22,7 @@ impl Item {
             Check { target, object: &self.object, live, notes: &mut self.notes, is_repair, was_in_sync };
         match check.run().await.map_err(|failure| failure.redacted(&self.id(), &self.object))? {
             Checked::Settled(verdict) => {
+                self.notes.is_inherited = false;
                 self.notes.drift.take_if(|_| !is_repair);
                 self.standing.settle(verdict);
             }
@@ -63,6 +64,7 @@ impl Item {
         match written.map_err(|failure| failure.redacted(&id, &self.object))? {
             Written::AwaitsTermination => Ok(None),
             Written::Applied(fingerprint) => {
+                self.notes.is_inherited = false;
                 self.standing.settle(Verified::InSync(fingerprint));
                 Ok(Some(Change { id, action, drift }))
             }

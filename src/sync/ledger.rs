@@ -47,6 +47,10 @@ pub(super) struct Item {
 #[derive(Default)]
 pub(super) struct Notes {
     pub met_another_owner: bool,
+    /// The last check left it with another owner's marks.
+    pub is_yielded: bool,
+    /// That owner has given it up.
+    pub is_inherited: bool,
     /// Left out, because the server does not know them.
     pub unknown_fields: Vec<String>,
     is_told: bool,
@@ -137,12 +141,14 @@ impl Ledger {
 
     /// Drift of the `contested` objects waits for a scheduled run. Those that another owner has `left`, or
     /// contests no more, may carry its marks, and are taken back now: nobody would prune them otherwise.
-    pub fn set_contested(&mut self, contested: HashSet<ObjectId>, mut left: HashSet<ObjectId>) {
-        left.extend(std::mem::replace(&mut self.contested, contested));
-        left.retain(|id| !self.contested.contains(id));
-        for item in self.items.iter_mut().filter(|item| !left.is_empty() && left.contains(&item.id())) {
-            if !item.is_confirmed() {
-                item.standing.due = true;
+    pub fn set_contested(&mut self, contested: HashSet<ObjectId>, left: &HashSet<ObjectId>) {
+        let before = std::mem::replace(&mut self.contested, contested);
+        for item in self.items.iter_mut().filter(|_| !(before.is_empty() && left.is_empty())) {
+            let (id, is_yielded) = (item.id(), item.notes.is_yielded);
+            let is_ours_again = (before.contains(&id) && (is_yielded || !item.is_confirmed()))
+                || (left.contains(&id) && is_yielded);
+            if is_ours_again && !self.contested.contains(&id) {
+                (item.standing.due, item.notes.is_inherited, item.notes.is_yielded) = (true, true, false);
                 self.signals.wake();
             }
         }
@@ -153,16 +159,16 @@ impl Ledger {
         self.items.iter_mut().fold(false, |met, item| std::mem::take(&mut item.notes.met_another_owner) | met)
     }
 
-    /// The fields that were left out of the `written` objects, because the server does not know them.
+    /// The fields that were left out, because the server does not know them.
     /// Each is told once for each desired form.
-    pub fn take_unknown_fields(&mut self, written: &HashSet<ObjectId>) -> Vec<(ObjectId, Vec<String>)> {
+    pub fn take_unknown_fields(&mut self) -> Vec<(ObjectId, Vec<String>)> {
         let noted =
             self.items.iter_mut().filter(|item| !item.notes.unknown_fields.is_empty() && !item.notes.is_told);
         let take = |item: &mut Item| {
             item.notes.is_told = true;
             (item.id(), std::mem::take(&mut item.notes.unknown_fields))
         };
-        noted.filter(|item| written.contains(&item.id())).map(take).collect()
+        noted.map(take).collect()
     }
 
     /// Drift that is only reported, or that keeps coming back.

@@ -10,6 +10,8 @@ pub struct Dialect {
     pub field_manager: &'static str,
     /// A label selector that every applied object matches.
     pub watched_labels: &'static str,
+    /// The labels that name the owner.
+    pub owner_labels: &'static [&'static str],
     /// The object that an object's marks name as its owner.
     pub read_owner: fn(metadata: &Value) -> Option<ObjectId>,
     pub read_inventory_id: fn(&str) -> Result<ObjectId, InvalidInventoryId>,

@@ -29,8 +29,10 @@ pub async fn write(
 ) -> Result<Written, Failure> {
     let (client, kind, key) = (&target.cluster.client, live.kind().clone(), live.key().clone());
     let failed = |step, error: Error| Failure::at_step(&kind.id(&key), step, &error);
+    let mut labels = None;
     match first {
         None => {}
+        Some(Preparation::OnlyRelabel(patch)) => labels = Some(patch),
         Some(Preparation::CleanUp) => {
             clean_up(target, object, live).await.map_err(|error| failed("clean-up", error))?
         }
@@ -45,7 +47,8 @@ pub async fn write(
             }
         }
     }
-    let applied = client.patch(&kind, &key, target.owner.dialect.field_manager, Patch::Apply(body)).await;
+    let patch = labels.as_ref().map_or(Patch::Apply(body), Patch::Merge);
+    let applied = client.patch(&kind, &key, target.owner.dialect.field_manager, patch).await;
     let summary = Summary::new(&kind, applied.map_err(|error| failed("apply", error))?);
     let fingerprint = summary.fingerprint;
     live.saw(Some(Arc::new(summary)));

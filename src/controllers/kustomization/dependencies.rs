@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::options::Gate;
 use super::problem::{DEPENDENCY_NOT_READY, Problem};
@@ -20,15 +20,15 @@ const COMPLAINT_START: &str = "dependency '";
 
 /// The parts of another Kustomization that matter here. Its inventory may be large.
 #[derive(Deserialize)]
-struct Peer {
-    spec: PeerSpec,
+struct Other {
+    spec: OtherSpec,
     #[serde(default)]
-    status: PeerStatus,
+    status: OtherStatus,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct PeerSpec {
+struct OtherSpec {
     source_ref: SourceReference,
     #[serde(default)]
     depends_on: Vec<Dependency>,
@@ -38,7 +38,7 @@ struct PeerSpec {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct PeerStatus {
+struct OtherStatus {
     observed_generation: Option<i64>,
     conditions: Conditions,
     last_applied_revision: Option<String>,
@@ -63,12 +63,14 @@ pub async fn check(
     for (key, expression) in keys(own, &pass.spec.depends_on).into_iter().zip(expressions) {
         let mut dependency = follow(pass, key.clone());
         let complaint = match dependency.read(&controller.cluster.client).await {
-            Ok(Some(object)) => match evaluate(expression.clone(), pass.object(), &object).await {
-                Ok(true) if expression.is_some() && !is_additive => None,
-                Ok(true) => complaint(&key, &object, &own_source, revision).map(String::from),
-                Err(error) if may_see(&key) => Some(format!("is not ready: {error}")),
-                Ok(false) | Err(_) => Some("is not ready according to readyExpr eval".into()),
-            },
+            Ok(Some(object)) => {
+                match evaluate(expression.clone(), pass.object(), &object, may_see(&key)).await {
+                    Ok(true) if expression.is_some() && !is_additive => None,
+                    Ok(true) => complaint(&key, &object, &own_source, revision).map(String::from),
+                    Err(error) => Some(format!("is not ready: {error}")),
+                    Ok(false) => Some("is not ready according to readyExpr eval".into()),
+                }
+            }
             Ok(None) => Some(format!(
                 "not found: kustomizations.kustomize.toolkit.fluxcd.io {:?} not found",
                 key.name
@@ -90,34 +92,53 @@ pub async fn check(
     Ok(())
 }
 
-async fn evaluate(expression: Option<Arc<Expression>>, own: &Whole, other: &Whole) -> Result<bool, String> {
+async fn evaluate(
+    expression: Option<Arc<Expression>>,
+    own: &Whole,
+    other: &Whole,
+    may_see: bool,
+) -> Result<bool, String> {
     let Some(expression) = expression else { return Ok(true) };
-    let variable =
-        |(name, object): (&str, &Whole)| (name.into(), object.decode::<Value>().unwrap_or_default());
-    let variables = Map::from_iter([("self", own), ("dep", other)].map(variable));
+    let [own, other] = [own, other].map(|object| object.decode::<Value>().unwrap_or_default());
+    let other = if may_see { other } else { readiness_of(&other) };
+    let variables = Map::from_iter([("self".into(), own), ("dep".into(), other)]);
     let evaluated = tokio::task::spawn_blocking(move || expression.holds(&variables)).await;
     evaluated.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
 }
 
+/// What an expression may learn of a Kustomization that its tenant may not see.
+fn readiness_of(object: &Value) -> Value {
+    let pick = |from: &Value, keys: &[&str]| {
+        Map::from_iter(keys.iter().filter_map(|key| Some((key.to_string(), from.get(key)?.clone()))))
+    };
+    let revisions =
+        ["observedGeneration", "lastAppliedRevision", "lastAppliedOriginRevision", "lastAttemptedRevision"];
+    let mut status = pick(&object["status"], &revisions);
+    let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let conditions = conditions.map(|it| pick(it, &["type", "status", "reason", "observedGeneration"]));
+    status.insert("conditions".into(), conditions.collect());
+    json!({"metadata": pick(&object["metadata"], &["name", "namespace", "generation", "labels"]), "status": status})
+}
+
 /// Follows blocked Kustomizations to the first that is not. `look_up` gives `None` for one that may not be seen.
-fn root_cause(first: &Key, look_up: impl Fn(&Key) -> Option<Option<Peer>>) -> String {
+fn root_cause(first: &Key, look_up: impl Fn(&Key) -> Option<Option<Other>>) -> String {
     let (mut key, mut visited) = (first.clone(), HashSet::new());
     let state = loop {
-        let peer = match look_up(&key).filter(|_| visited.insert(key.clone())) {
-            Some(Some(peer)) => peer,
+        let other = match look_up(&key).filter(|_| visited.insert(key.clone())) {
+            Some(Some(other)) => other,
             Some(None) if key != *first => break Some("it does not exist".into()),
             _ => break None,
         };
-        match peer.blocker().filter(|_| !peer.spec.suspend) {
+        match other.blocker().filter(|_| !other.spec.suspend) {
             Some(next) => key = next,
-            None => break peer.trouble(),
+            None => break other.trouble(),
         }
     };
     let link = (key != *first).then(|| format!("it is blocked by '{key}'"));
     link.into_iter().chain(state).map(|part| format!(": {part}")).collect()
 }
 
-impl Peer {
+impl Other {
     fn blocker(&self) -> Option<Key> {
         let ready = self.status.conditions.get(READY).filter(|ready| ready.reason == DEPENDENCY_NOT_READY)?;
         let (namespace, name) =
@@ -142,7 +163,7 @@ pub fn is_free_to_apply(pass: &Pass, key: &Key) -> bool {
         .is_none_or(|it| !it.spec.suspend && it.blocker().is_none() && !it.status.conditions.is_true(STALLED))
 }
 
-fn shown(pass: &Pass, key: &Key) -> Option<Peer> {
+fn shown(pass: &Pass, key: &Key) -> Option<Other> {
     pass.siblings().last_shown(key)?.decode().ok()
 }
 
@@ -161,7 +182,7 @@ pub async fn first_lagging(
         let mut child = follow(pass, Key::new(&id.namespace, &id.name));
         let object = child.read(client).await;
         let lags = |object: &Whole| {
-            object.decode::<Peer>().is_ok_and(|peer| !peer.spec.suspend)
+            object.decode::<Other>().is_ok_and(|other| !other.spec.suspend)
                 && complaint(child.key(), object, &own_source, revision).is_some()
         };
         if object.map_or(true, |object| object.is_some_and(|object| lags(&object))) {
@@ -185,11 +206,11 @@ pub fn keys(dependant: &Key, dependencies: &[Dependency]) -> Vec<Key> {
 }
 
 fn complaint(key: &Key, object: &Whole, own_source: &source::Name, revision: &str) -> Option<&'static str> {
-    let is_ready = |peer: &Peer| {
-        peer.status.observed_generation == Some(object.metadata.generation)
-            && peer.status.conditions.is_true(READY)
+    let is_ready = |other: &Other| {
+        other.status.observed_generation == Some(object.metadata.generation)
+            && other.status.conditions.is_true(READY)
     };
-    let Some(Peer { spec, status }) = object.decode().ok().filter(is_ready) else {
+    let Some(Other { spec, status }) = object.decode().ok().filter(is_ready) else {
         return Some("is not ready");
     };
     let shares_source = source::name(&key.namespace, &spec.source_ref) == *own_source;

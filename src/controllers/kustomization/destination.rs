@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::dialect::{self, stored_inventory};
 use super::options::Gate;
 use super::problem::Problem;
 use super::{Kustomizations, Options, Pass, references};
 use crate::api::kustomization::{KubeConfig, KustomizationSpec};
 use crate::api::names;
 use crate::cluster::remote::{self, Remotes};
-use crate::cluster::{Cluster, Key, LOCAL};
+use crate::cluster::{self, Cluster, Key, LOCAL};
 use crate::credentials::Context;
+use crate::manifest::ObjectId;
 
 /// Where a Secret has its kubeconfig if the spec names no key.
 const DEFAULT_KEYS: [&str; 2] = ["value", "value.yaml"];
@@ -66,14 +71,37 @@ pub fn holder(config: &KubeConfig) -> Option<(bool, &str)> {
 }
 
 /// Whether the stored inventory lists objects of this cluster.
-pub fn is_described_by_inventory(pass: &Pass, cluster: &Cluster) -> bool {
-    let metadata = pass.metadata();
-    // Deletion counts as an edit.
-    let last_edit = metadata.generation - i64::from(metadata.deletion_timestamp.is_some());
-    // Flux records no cluster. What it applied under the present spec went where that spec says.
-    let is_from_this_spec = pass.status.observed_generation == Some(last_edit);
-    match pass.annotation(names::CLUSTER) {
-        Some(recorded) => recorded == cluster.address(),
-        None => cluster.address() == LOCAL || is_from_this_spec,
+pub async fn is_described_by_inventory(
+    controller: &Kustomizations,
+    pass: &Pass,
+    cluster: &Cluster,
+) -> Result<bool, cluster::Error> {
+    if let Some(recorded) = pass.annotation(names::CLUSTER) {
+        return Ok(recorded == cluster.address());
     }
+    // Deletion counts as an edit.
+    let last_edit = pass.metadata().generation - i64::from(pass.metadata().deletion_timestamp.is_some());
+    // Flux records no cluster. What it applied under the present spec went where that spec says.
+    if cluster.address() == LOCAL || pass.status.observed_generation == Some(last_edit) {
+        return Ok(true);
+    }
+    Ok(!has_objects_in(&controller.cluster, pass).await?)
+}
+
+/// An object that may not be read counts.
+async fn has_objects_in(cluster: &Cluster, pass: &Pass) -> Result<bool, cluster::Error> {
+    let (owner, since) = (dialect::owner(pass.key()), Instant::now());
+    for id in stored_inventory(&pass.status).keys().filter_map(|id| ObjectId::from_inventory_id(id).ok()) {
+        let read = async {
+            let kind = cluster.discovery.find(&id.group, &id.kind, None, since).await?;
+            cluster.client.get::<Value>(&kind, &kind.key(&id.namespace, &id.name)).await
+        };
+        match read.await {
+            Ok(Some(object)) if owner.owns(&object) => return Ok(true),
+            Ok(_) | Err(cluster::Error::NotServed { .. } | cluster::Error::InvalidName(_)) => {}
+            Err(error) if error.is_forbidden() => return Ok(true),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(false)
 }

@@ -20,6 +20,7 @@ const SWITCH_PREFIXES: [&str; 2] = ["lockstep.dev/", "reconcile.fluxcd.io/"];
 pub static FLUX: Dialect = Dialect {
     field_manager: names::APPLY_MANAGER,
     watched_labels: names::OWNER_NAME_LABEL,
+    owner_labels: &[names::OWNER_NAME_LABEL, names::OWNER_NAMESPACE_LABEL],
     read_owner,
     read_inventory_id: ObjectId::from_inventory_id,
     read_switches,

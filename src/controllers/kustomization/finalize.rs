@@ -1,5 +1,6 @@
 //! What deleting a Kustomization does to its objects. It needs no source.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ServiceAccount;
@@ -128,7 +129,7 @@ impl Finalization<'_> {
         };
         let account = controller.service_account(&pass.spec);
         self.memory.objects.use_identity(&cluster, account);
-        if !destination::is_described_by_inventory(pass, &cluster) {
+        if !destination::is_described_by_inventory(controller, pass, &cluster).await? {
             return Err(
                 self.leave_behind(inventory, "they are in another cluster than the one that its spec names")
             );
@@ -157,11 +158,10 @@ impl Finalization<'_> {
         let dependants = Survey::begin(controller, self.report.pass, &controller.cluster, None)?
             .leaving_dependants()
             .await;
-        let mut awaited = dependants.terminating;
-        // One that is never deleted after all must not keep us for good.
+        // Anybody can depend on us, and none must keep us for good.
         let deadline =
             *self.memory.ordered_since.get_or_insert(now) + self.report.pass.spec.effective_timeout();
-        awaited.extend(dependants.doomed.into_iter().filter(|_| now < deadline));
+        let mut awaited = if now < deadline { dependants.leaving } else { Vec::new() };
         if let Some(cluster) = cluster.filter(|_| !dependants.children.is_empty()) {
             let first = Vec::from_iter(dependants.children.iter().map(ObjectId::to_inventory_id));
             let mut children = stored_inventory(&self.report.pass.status);
@@ -181,7 +181,7 @@ impl Finalization<'_> {
     /// Those of the entries that have gone leave the stored inventory.
     async fn destroy(&mut self, cluster: &Cluster, entries: &Inventory) -> Result<Pruned, Exit> {
         let peers =
-            Survey::begin(self.controller, self.report.pass, cluster, None)?.peers(None, entries).await;
+            Survey::begin(self.controller, self.report.pass, cluster, None)?.peers(None, entries).await?;
         self.report.pass.confirm_current().await.map_err(Exit::Abort)?;
         let (pass, objects) = (&*self.report.pass, &mut self.memory.objects);
         let target = self.controller.target(pass, cluster, Default::default());
@@ -231,9 +231,12 @@ impl Finalization<'_> {
                 || pruned.waiting.iter().any(|(_, why)| matches!(why, WaitReason::ChildIsLeaving(_)))
                 || Survey::begin(self.controller, pass, cluster, None)?.is_dependency_leaving().await);
         // Until the peer has taken an object over, nobody but us would prune it if it left Git.
-        let is_imminent = |(_, peer): &&(_, ObjectId)| {
-            dependencies::is_free_to_apply(pass, &Key::new(&peer.namespace, &peer.name))
-        };
+        let mut takers: HashSet<_> = pruned.moving.iter().map(|(_, peer)| peer).collect();
+        takers.retain(|peer| {
+            let key = Key::new(&peer.namespace, &peer.name);
+            key != *pass.key() && dependencies::is_free_to_apply(pass, &key)
+        });
+        let is_imminent = |(_, peer): &&(_, ObjectId)| takers.contains(peer);
         let own = describe_terminating(pruned).filter(|_| awaits_termination).chain(describe_waiting(pruned));
         let waits = Vec::from_iter(own.chain(pruned.moving.iter().filter(is_imminent).map(describe_move)));
         if waits.is_empty() {

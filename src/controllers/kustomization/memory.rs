@@ -34,6 +34,7 @@ pub struct Memory {
     pub rivals: Vigil,
     /// When to see whether the other owner that was met still has objects of ours.
     pub overlap_check: Option<Instant>,
+    pub hold: Option<Hold>,
     pub series: Option<OwnerSeries>,
     pub build: Option<Build>,
     pub keys: Option<Keys>,
@@ -62,6 +63,13 @@ impl Memory {
         let objects = if choices.is_some() { objects } else { Objects::default() };
         *self = Self { objects, choices, ..Self::default() };
     }
+}
+
+/// Deletes that the last prune held, and until when that stands without another look.
+pub struct Hold {
+    pub count: usize,
+    pub token: String,
+    pub until: Instant,
 }
 
 pub struct Build {
@@ -212,7 +220,12 @@ impl Schedule {
         let is_timer = self.timer.take_if(|due| *due <= now).is_some();
         let is_unreported = std::mem::take(&mut self.is_unreported);
         self.owes_verification |= is_requested || self.verify_at.take_if(|due| *due <= now).is_some();
-        self.owes_scheduled_check |= is_news || is_timer;
+        // Two Kustomizations may each render a trigger of the other. Taking it back would never end.
+        let is_same_but_for_triggers = self
+            .inputs
+            .as_ref()
+            .is_some_and(|old| *old == Inputs { triggers: old.triggers.clone(), ..inputs.clone() });
+        self.owes_scheduled_check |= !is_same_but_for_triggers || is_timer;
         self.owes_references |= is_news || is_timer;
         self.inputs = Some(inputs);
         self.come_back_at = None;
@@ -330,6 +343,17 @@ mod tests {
             let cause = schedule.attempt(inputs(requested_at), now).unwrap().cause;
             assert_eq!((cause, schedule.owes_scheduled_check, schedule.owes_verification), want);
         }
+    }
+
+    #[test]
+    fn a_trigger_owes_a_look_at_the_references_and_none_at_the_objects() {
+        let now = Instant::now();
+        let mut schedule = settled(now);
+        let cause = schedule.attempt(Inputs { triggers: vec![Some(7)], ..inputs("1") }, now).unwrap().cause;
+        assert_eq!(
+            (cause, schedule.owes_references, schedule.owes_scheduled_check),
+            (Cause::Scheduled, true, false)
+        );
     }
 
     #[test]

@@ -137,6 +137,11 @@ impl Problem {
         self
     }
 
+    /// The message without what differs each time, to tell a repeat by.
+    pub fn cause(&self) -> String {
+        if let Self::Health { message, .. } = self { message.clone() } else { self.message() }
+    }
+
     pub fn message(&self) -> String {
         match self {
             Self::InvalidSpec(message) | Self::InvalidExpression(message) | Self::AccessDenied(message) => {

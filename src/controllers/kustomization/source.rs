@@ -26,11 +26,18 @@ pub fn name(own_namespace: &str, reference: &SourceReference) -> Name {
     (reference.kind, key(own_namespace, reference))
 }
 
-/// Asks the server, and follows nothing.
-pub async fn fetch_artifact(cluster: &Cluster, (kind, key): &Name) -> Option<Artifact> {
-    let served = cluster.discovery.find(SOURCE_GROUP, kind.as_str(), None, Instant::now()).await.ok()?;
-    let source = Whole::of(&served, cluster.client.get(&served, key).await.ok()??).ok()?;
-    source.status::<SourceStatus>().ok()?.artifact
+/// Asks the server, and follows nothing. One that we may never read has no artifact for us.
+pub async fn fetch_artifact(cluster: &Cluster, (kind, key): &Name) -> Result<Option<Artifact>, Error> {
+    let read = async {
+        let served = cluster.discovery.find(SOURCE_GROUP, kind.as_str(), None, Instant::now()).await?;
+        cluster.client.get(&served, key).await?.map(|json| Whole::of(&served, json)).transpose()
+    };
+    match read.await {
+        Ok(source) => Ok(source.and_then(|source| source.status::<SourceStatus>().ok()?.artifact)),
+        Err(Error::NotServed { .. } | Error::InvalidName(_)) => Ok(None),
+        Err(error) if error.is_forbidden() || error.is_unserved_path() => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 pub fn namespace_or<'a>(own_namespace: &'a str, given: Option<&'a str>) -> &'a str {

@@ -45,6 +45,7 @@ const ORDER: Order = Order {
 pub static CONFIG_SYNC: Dialect = Dialect {
     field_manager: FIELD_MANAGER,
     watched_labels: "app.kubernetes.io/managed-by=configmanagement.gke.io",
+    owner_labels: &[],
     read_owner,
     read_inventory_id,
     read_switches,

@@ -31,7 +31,8 @@ pub struct CustomVerdict {
 pub struct Judge<'a> {
     pub target: &'a Target<'a>,
     pub is_poll: bool,
-    pub awaits_first_status: bool,
+    /// It judges one stage of an apply, which waits for no first status.
+    pub is_for_stage: bool,
 }
 
 impl Judge<'_> {
@@ -45,7 +46,7 @@ impl Judge<'_> {
         });
         let (unhealthy, custom): (Vec<_>, Vec<_>) = judged.await.into_iter().unzip();
         // The wait for a stage judges only a part, and must not cost the rest their verdicts.
-        known.retain(|_, _| !self.awaits_first_status);
+        known.retain(|_, _| self.is_for_stage);
         known.extend(custom.into_iter().flatten());
         Health { checked, unhealthy: unhealthy.into_iter().flatten().collect(), next_poll: None }
     }
@@ -65,7 +66,7 @@ impl Judge<'_> {
     /// The server's clock may be ahead of ours, by any amount.
     fn awaits_status(&self, live: &Followed<Summary>, summary: &Summary) -> bool {
         let is_new = |created| Timestamp::now().duration_since(created).abs() < FIRST_STATUS_GRACE;
-        self.awaits_first_status
+        !self.is_for_stage
             && summary.without_status_since().is_some_and(is_new)
             && is_custom(&live.kind().id(live.key()))
             && self.target.cluster.discovery.has_status(live.kind())

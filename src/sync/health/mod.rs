@@ -114,7 +114,7 @@ impl Ledger {
     }
 
     pub(super) async fn health_of_stage(&mut self, target: &Target<'_>, range: Range<usize>) -> Health {
-        let judge = Judge { awaits_first_status: false, ..self.judge(target) };
+        let judge = Judge { is_for_stage: true, ..self.judge(target) };
         // Nothing is about to restore one whose deletion waits for a scheduled run, or is only reported,
         // nor to create one that failed in a partial apply.
         let is_awaited = |Item { standing, live, .. }: &&mut Item| {
@@ -150,7 +150,7 @@ impl Ledger {
     fn judge<'a>(&mut self, target: &'a Target<'a>) -> Judge<'a> {
         self.signals.judges_any_field.store(!target.policy.health.is_empty(), Ordering::SeqCst);
         let is_poll = self.next_poll.take_if(|due| *due <= Instant::now()).is_some();
-        Judge { target, is_poll, awaits_first_status: true }
+        Judge { target, is_poll, is_for_stage: false }
     }
 
     fn conclude(&mut self, mut health: Health) -> Health {

@@ -23,7 +23,7 @@ pub fn has_contents(id: &ObjectId) -> bool {
     id.is("", "Namespace") || is_crd(id)
 }
 
-pub struct Survey<'a> {
+pub struct Inspection<'a> {
     pub target: &'a Target<'a>,
     /// The target in the cluster where owners are stored.
     pub home: &'a Target<'a>,
@@ -46,8 +46,8 @@ enum OtherOwner {
     Gone,
 }
 
-impl Survey<'_> {
-    pub async fn inspect(&self, container: &ObjectId) -> Result<Finding, Error> {
+impl Inspection<'_> {
+    pub async fn of(&self, container: &ObjectId) -> Result<Finding, Error> {
         let harm = |reason| Ok((Some(Obstacle::Harm(reason)), Vec::new()));
         if !is_crd(container) && self.target.options.own_namespace.as_ref() == Some(&container.name) {
             return harm(HoldReason::OwnNamespace);

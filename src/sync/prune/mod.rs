@@ -16,7 +16,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use contents::{Survey, has_contents};
+use contents::{Inspection, has_contents};
 pub use layers::Dependencies;
 use object::{Candidate, Found};
 pub use peers::Peers;
@@ -178,7 +178,7 @@ impl Ledger {
         rules.peers.inspect(|peers| peers.claim(&entries, &mut circumstances));
         if !target.options.skips_holds {
             rules.peers.inspect(|peers| peers.hold_for_failing(&entries, &mut circumstances));
-            self.survey(target, &entries, rules.peers, since, &mut circumstances).await;
+            self.inspect_containers(target, &entries, rules.peers, since, &mut circumstances).await;
             circumstances.build_is_suspect = rules.build_is_suspect;
         }
         let found = entries.iter().filter_map(|entry| entry.found.as_ref());
@@ -265,7 +265,7 @@ impl Ledger {
     }
 
     /// Looks into each Namespace and CRD that may be deleted. One that cannot be looked into stays.
-    async fn survey(
+    async fn inspect_containers(
         &mut self,
         target: &Target<'_>,
         entries: &[Entry],
@@ -273,23 +273,24 @@ impl Ledger {
         since: Instant,
         circumstances: &mut Circumstances,
     ) {
-        let (mut doomed, mut containers, mut wanted) = (HashSet::new(), Vec::new(), HashSet::new());
+        let (mut doomed, mut containers) = (HashSet::new(), Vec::new());
+        let mut wanted: HashSet<_> = peers.iter().flat_map(|peers| peers.wanted.keys()).cloned().collect();
         for Entry { candidate, found } in entries {
             let Some(Found { live, .. }) = found else { continue };
             let decision = plan::decide(Some(live), circumstances);
             if has_contents(&candidate.id) && matches!(decision, Decision::Delete(_) | Decision::Hold(_)) {
                 containers.push((&candidate.id, live));
             }
-            wanted.extend(matches!(decision, Decision::HandOver(_)).then(|| candidate.id.clone()));
+
             doomed.extend(matches!(decision, Decision::Delete(_)).then_some(&*live.version.uid));
         }
         wanted.extend(self.items.iter().filter(|_| !containers.is_empty()).map(Item::id));
         let home = target.home.clone().map(|cluster| Target { cluster, ..target.clone() });
         let home = home.as_ref().unwrap_or(target);
-        let (survey, mut departing) =
-            (Survey { target, home, peers, signals: &self.signals, wanted, doomed, since }, Vec::new());
+        let (inspection, mut departing) =
+            (Inspection { target, home, peers, signals: &self.signals, wanted, doomed, since }, Vec::new());
         for (id, live) in containers {
-            let (obstacle, owners) = survey.inspect(id).await.unwrap_or_else(|error| {
+            let (obstacle, owners) = inspection.of(id).await.unwrap_or_else(|error| {
                 (Some(Obstacle::OutOfOrder(format!("cannot tell what it contains: {error}"))), Vec::new())
             });
             obstacle.into_iter().for_each(|obstacle| circumstances.obstruct(live, obstacle));

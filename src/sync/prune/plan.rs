@@ -138,10 +138,15 @@ impl Circumstances {
         Self { desired_uids, ..Self::default() }
     }
 
-    /// The first obstacle stands, unless a later one is harm, which no waiting ends.
+    /// The first obstacle stands, unless a later one is worse. Whoever approves a hold must be told the worst.
     pub fn obstruct(&mut self, live: &Live, obstacle: Obstacle) {
         let standing = self.obstacles.entry(live.version.uid.clone()).or_insert_with(|| obstacle.clone());
-        if matches!(obstacle, Obstacle::Harm(_)) && !matches!(standing, Obstacle::Harm(_)) {
+        let gravity = |obstacle: &Obstacle| match obstacle {
+            Obstacle::Wait(_) | Obstacle::OutOfOrder(_) => 0,
+            Obstacle::Harm(HoldReason::PeerFails(_)) => 1,
+            Obstacle::Harm(_) => 2,
+        };
+        if gravity(&obstacle) > gravity(standing) {
             *standing = obstacle;
         }
     }

@@ -44,6 +44,15 @@ async fn report_mode_repairs_nothing_until_the_object_changes_in_git() {
     app.condition_saying("Drifted", "ConfigMap/default/edited: drift in data.k, set by kubectl-patch").await;
     app.condition_saying("Drifted", "PersistentVolumeClaim/default/data: it was deleted").await;
 
+    let history = json!([
+        with(
+            app.status().await["history"][0].clone(),
+            json!({"lastReconciledStatus": "ReconciliationFailed"})
+        ),
+        app.status().await["history"][0]
+    ]);
+    rig.controller.kill();
+    rig.patch_status(&kustomization("app", json!({})), json!({"history": history})).await;
     rig.restart();
     let app = rig.app("app");
     app.reconcile().await;

@@ -18,6 +18,9 @@ async fn fields_that_the_server_lacks_are_left_out_of_built_in_kinds_with_one_wa
     app.reconcile().await;
     assert_eq!(app.events_for("UnknownField"), 1);
 
+    app.update(&[with(web.clone(), json!({"spec": {"pasued": true}}))]).await;
+    app.event_saying("spec.pasued").await;
+
     // Flux does not drop these either.
     rig.commit_objects("app", &[object("rbac.authorization.k8s.io/v1", "Role", "r", json!({"rule": []}))])
         .await;

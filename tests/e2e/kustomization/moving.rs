@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::rig::*;
+use crate::support::{Fault, eventually};
 
 async fn assert_untouched(rig: &Rig, object: &Value, uid: &Value) {
     let live = rig.live(object).await.expect("it was deleted");
@@ -157,4 +158,90 @@ async fn only_real_relatives_keep_or_hold_objects() {
     .await;
     rig.until_gone(&config_map("leaf", "1")).await;
     assert_untouched(&rig, &moving, &uid).await;
+}
+
+#[tokio::test]
+async fn a_misspelt_key_in_the_destination_holds_the_data_and_a_hold_names_its_worst_reason() {
+    let rig = Rig::start().await;
+    let protected = inside("team", switched(config_map("protected", "1"), "prune", "disabled"));
+    let old = rig.deploy("old", json!({}), &[claim("data"), namespace("team"), protected]).await;
+    rig.deploy("new", json!({}), &[]).await;
+    let moved = claim("data").to_string();
+    let misspelt = Some("resource: [objects.yaml]");
+    rig.commit(&[
+        ("old/objects.yaml", Some("")),
+        ("new/objects.yaml", Some(&moved)),
+        ("new/kustomization.yaml", misspelt),
+    ])
+    .await;
+    let held = old.condition_saying("PruneHeld", "fails to build: PersistentVolumeClaim/default/data").await;
+    assert!(held.contains("ConfigMap/team/protected, which is protected: Namespace/team"), "{held}");
+}
+
+#[tokio::test]
+async fn a_failed_read_of_a_source_or_of_a_moving_object_deletes_nothing() {
+    let mut rig = Rig::start().await;
+    let proxy = rig.behind_proxy().await;
+    let data = inside("team", claim("data"));
+    let old = rig.deploy("old", json!({}), &[namespace("team"), data.clone()]).await;
+    let new = rig.deploy("new", json!({}), &[]).await;
+    let uid = rig.uid(&data).await;
+    new.patch(json!({"spec": {"suspend": true}})).await;
+    new.status_when(|status| status["observedGeneration"] == 2).await;
+    let fail_reads_of = |resource: &'static str| {
+        proxy.set_rule(move |it| (it.verb == "get" && it.resource == resource).then_some(Fault::Refuse(500)));
+    };
+
+    fail_reads_of("persistentvolumeclaims");
+    rig.commit_folders(&[("old", &[]), ("new", std::slice::from_ref(&data))]).await;
+    old.failure("PruneFailed", "PersistentVolumeClaim/team/data query failed").await;
+    assert!(rig.is_intact(&namespace("team")).await);
+
+    fail_reads_of("gitrepositories");
+    old.delete().await;
+    old.failure("PruneFailed", "cannot read GitRepository 'default/repo'").await;
+    proxy.clear_rule();
+    old.until_gone().await;
+    assert_untouched(&rig, &data, &uid).await;
+}
+
+#[tokio::test]
+async fn a_successor_is_found_under_another_parent_and_behind_a_changed_path() {
+    let rig = Rig::start().await;
+    rig.commit_objects("app", &[claim("renamed")]).await;
+    rig.pin_source("app").await;
+    let child = |name| kustomization(name, json!({"path": "app", "sourceRef": {"name": "app"}}));
+    let apps = |path| kustomization("apps", json!({"path": path}));
+    let taker = |path| kustomization("taker", json!({"path": path}));
+    let first =
+        [("one", &[child("old")][..]), ("two", &[]), ("v1", &[taker("two")]), ("giver", &[claim("moved")])];
+    rig.commit_folders(&first).await;
+    let root = rig.deploy("root", json!({}), &[apps("v1")]).await;
+    let [one, two, giver] = ["one", "two", "giver"].map(|name| rig.create(name, json!({})));
+    let (_, two, giver) = (one.await, two.await, giver.await);
+    for object in [claim("renamed"), claim("moved"), taker("")] {
+        rig.live_when(&object, |_| true).await;
+    }
+    let uids = [rig.uid(&claim("renamed")).await, rig.uid(&claim("moved")).await];
+    for slow in [&root, &two] {
+        slow.patch(json!({"spec": {"suspend": true}})).await;
+    }
+    rig.app("taker").patch(json!({"spec": {"suspend": true}})).await;
+    eventually("the suspensions", async || {
+        [root.status().await, two.status().await].iter().all(|status| status["observedGeneration"] == 2)
+    })
+    .await;
+
+    let moved = [
+        ("root", &[apps("v2")][..]),
+        ("v2", &[taker("taker")]),
+        ("taker", &[claim("moved")]),
+        ("giver", &[]),
+    ];
+    let revision =
+        rig.commit_folders(&[&moved[..], &[("one", &[]), ("two", &[child("new")])]].concat()).await;
+    giver.ready_at(&revision).await;
+    rig.app("old").condition_saying("PruneWaiting", "Kustomization/default/new wants it").await;
+    assert_untouched(&rig, &claim("renamed"), &uids[0]).await;
+    assert_untouched(&rig, &claim("moved"), &uids[1]).await;
 }

@@ -67,3 +67,35 @@ async fn a_tenant_cannot_keep_anothers_object_alive_with_a_forged_inventory() {
     assert_eq!(inventory(&other.update(&[]).await), ["team_own__ConfigMap"]);
     assert!(rig.live(&victim).await.is_none() && rig.live(&own).await.is_some());
 }
+
+#[tokio::test]
+async fn overlapping_kustomizations_come_to_rest() {
+    let rig = Rig::start().await;
+    let settings = with(
+        config_map("settings", "1"),
+        json!({"metadata": {"labels": {"reconcile.fluxcd.io/watch": "Enabled"}}}),
+    );
+    let objects = [settings.clone(), switched(config_map("absent", "1"), "reconcile", "disabled")];
+    rig.commit_folders(&[("a", &objects), ("b", &objects), ("c", &objects), ("left", &objects)]).await;
+    let left = rig.deploy("left", json!({}), &objects).await;
+    left.patch(json!({"spec": {"suspend": true}})).await;
+    left.status_when(|status| status["observedGeneration"] == 2).await;
+    rig.commit_objects("left", &[]).await;
+    let spec = json!({
+        "postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "settings"}]},
+        "healthChecks": [{"kind": "Deployment", "name": "has-no-namespace"}],
+    });
+    for name in ["a", "b", "c"] {
+        rig.create(name, spec.clone()).await;
+    }
+    for name in ["a", "b", "c"] {
+        rig.app(name).condition_saying("Overlap", "ConfigMap/default/settings").await;
+    }
+    let clock = rig.deploy("clock", json!({"interval": "200ms"}), &[]).await;
+    crate::support::eventually("the requests to end", async || {
+        rig.requests();
+        clock.wait_for_passes(5).await;
+        Some(rig.requests()).filter(|requests| !requests.is_empty()).map_or(Ok(()), Err)
+    })
+    .await;
+}

@@ -37,6 +37,9 @@ async fn a_wait_names_the_pod_and_a_blocked_dependant_the_first_failing_link() {
     let spy = rig.cluster.apply(inside("team", kustomization("spy", spec))).await;
     let spy = rig.live_when(&spy, |spy| condition(&spy["status"], "Ready").is_object()).await;
     assert_eq!(condition(&spy["status"], "Ready")["message"], "dependency 'default/base' is not ready");
+    let probe = json!([{"name": "base", "namespace": NS, "readyExpr": "dep.metadata.name == 'base' && dep.spec.prune"}]);
+    rig.patch(&spy, json!({"spec": {"dependsOn": probe}})).await;
+    rig.live_when(&spy, |spy| spy["status"].to_string().contains("no such key: spec")).await;
 }
 
 #[tokio::test]

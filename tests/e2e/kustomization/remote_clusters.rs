@@ -56,6 +56,13 @@ async fn a_remote_cluster_is_synced_repaired_handed_over_in_and_finalized_and_th
         (&uid, None)
     );
 
+    // As Flux would leave it: suspended, and with no record of its cluster.
+    app.patch(json!({"spec": {"suspend": true}})).await;
+    app.status_when(|status| status["observedGeneration"] == 2).await;
+    app.patch(json!({"metadata": {"annotations": {CLUSTER: null}}, "spec": {"suspend": false}})).await;
+    app.status_when(|status| status["observedGeneration"] == 3).await;
+    assert_eq!(app.events_for("LeftBehind"), 0);
+
     app.delete().await;
     app.until_gone().await;
     assert!(find(&remote, "a").await.is_none() && rig.is_intact(&objects[0]).await);

@@ -26,8 +26,10 @@ async fn an_operator_stays_until_its_dependants_resources_have_gone() {
     let wait = "ConfigMap/default/resource: it is terminating, and has finalizers example.com/wait";
     rig.app("app").condition_saying("PruneWaiting", wait).await;
     rig.app("a-operator").condition_saying("PruneWaiting", "Kustomization/default/link depends on it").await;
-    let deletes =
-        rig.requests().into_iter().filter(|it| it.verb == "delete" && it.resource == "kustomizations");
+    let deletes = rig
+        .requests()
+        .into_iter()
+        .filter(|it| it.verb == "delete" && it.code != 409 && it.resource == "kustomizations");
     assert_eq!(Vec::from_iter(deletes.map(|it| it.name)), ["app", "link", "a-operator"]);
     assert!(rig.is_intact(&operator).await);
 
@@ -73,8 +75,13 @@ async fn a_child_keeps_its_namespace_and_access_until_it_has_deleted_its_objects
     rig.commit_objects("child", from_ref(&slow)).await;
     let spec = json!({"serviceAccountName": "tenant", "deletionPolicy": "WaitForTermination", "sourceRef": {"namespace": NS}});
     let child = inside("team", kustomization("child", spec));
-    let root =
-        rig.deploy("root", json!({}), &[namespace("team"), account.clone(), binding.clone(), child]).await;
+    let root = rig
+        .deploy(
+            "root",
+            json!({"timeout": "30s"}),
+            &[namespace("team"), account.clone(), binding.clone(), child],
+        )
+        .await;
     rig.live_when(&slow, |_| true).await;
 
     root.update(&[]).await;
@@ -130,4 +137,52 @@ async fn a_namespace_waits_without_a_warning_for_a_peer_that_is_about_to_empty_i
     gate.patch(json!({"spec": {"suspend": false}})).await;
     rig.live_when(&namespace("team"), |live| live["metadata"]["deletionTimestamp"].is_string()).await;
     assert_eq!(platform.events_for("PruneHeld"), 0);
+}
+
+#[tokio::test]
+async fn reverting_a_rename_that_never_finished_keeps_the_data_and_a_delete_by_hand_does_not() {
+    let mut rig = Rig::start().await;
+    let (data, old) = (claim("data"), kustomization("app", json!({})));
+    rig.commit_objects("app", from_ref(&data)).await;
+    rig.deploy("root", json!({}), from_ref(&old)).await;
+    rig.app("app").ready_at(&rig.publish().await).await;
+    let uid = rig.uid(&data).await;
+
+    let (successor, broken) =
+        (kustomization("web", json!({"path": "web"})), inside("absent", config_map("a", "1")));
+    rig.commit_folders(&[("root", &[successor]), ("web", &[data.clone(), broken])]).await;
+    rig.app("app").condition_saying("PruneWaiting", "Kustomization/default/web wants it").await;
+    let revision = rig.commit_folders(&[("root", from_ref(&old)), ("web", &[])]).await;
+    rig.app("web").until_gone().await;
+    rig.live_when(&old, |app| {
+        app["metadata"]["deletionTimestamp"].is_null() && app["status"]["lastAppliedRevision"] == revision
+    })
+    .await;
+    assert!(rig.uid(&data).await == uid && rig.is_intact(&data).await);
+
+    // A dependant that somebody else's finalizer keeps is no reason to wait.
+    let stuck = rig.cluster.apply(lingering(depending("stuck", "app"))).await;
+    rig.controller.kill();
+    rig.patch(&stuck, json!({"metadata": {"finalizers": ["example.com/wait"]}})).await;
+    rig.delete(&stuck).await;
+    rig.restart();
+    rig.app("root").reconcile().await;
+    rig.app("root").ready_at(&rig.publish().await).await;
+    rig.delete(&old).await;
+    rig.live_when(&data, |live| live["metadata"]["uid"] != uid).await;
+}
+
+#[tokio::test]
+async fn an_object_that_is_only_ever_created_is_handed_over_by_its_labels() {
+    let rig = Rig::start().await;
+    let once = |value| switched(config_map("once", value), "ssa", "IfNotPresent");
+    rig.commit_objects("app", &[once("1")]).await;
+    let root = rig.deploy("root", json!({}), &[kustomization("app", json!({}))]).await;
+    rig.app("app").ready_at(&rig.publish().await).await;
+    let successor = kustomization("web", json!({"path": "app"}));
+    root.ready_at(&rig.commit_folders(&[("root", &[successor]), ("app", &[once("2")])]).await).await;
+    rig.app("app").until_gone().await;
+    assert_eq!(rig.live(&once("")).await.unwrap()["data"]["k"], "1");
+    rig.commit_objects("app", &[]).await;
+    rig.until_gone(&once("")).await;
 }

@@ -8,28 +8,27 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::directory::Neighbour;
-use super::{GENERATIONS, Survey, parsed};
+use super::{Survey, parsed};
 use crate::api::conditions::PRUNE_WAITING;
 use crate::api::kustomization::KustomizationStatus;
-use crate::api::names::KUSTOMIZE_GROUP;
+use crate::api::names::{FINALIZER, KUSTOMIZE_GROUP};
 use crate::cluster::{Key, LOCAL};
 use crate::controllers::kustomization::finalize::deletes_objects;
 use crate::controllers::kustomization::{FLUX, dependencies, destination};
 use crate::manifest::ObjectId;
 use crate::sync::{Inventory, Peers};
 
-/// How long a child that is being deleted keeps the access that it needs to delete its objects. A tenant
-/// can make that deletion last for ever.
-pub const ACCESS_GRACE: Duration = Duration::from_secs(30);
+/// A child that is being deleted keeps the access that it needs for that for our timeout, and at most this
+/// long. A tenant can make its deletion last for ever.
+const LONGEST_ACCESS_GRACE: Duration = Duration::from_secs(300);
 
 /// The reason of `PruneWaiting` once nothing is left to a Kustomization but to wait for other ones.
 pub const AWAITING_OTHER_OWNERS: &str = "AwaitingOtherOwners";
 
 #[derive(Default)]
 pub struct Dependants {
-    pub terminating: Vec<ObjectId>,
-    /// Another Kustomization is about to delete these.
-    pub doomed: Vec<ObjectId>,
+    /// They are being finalized, or another Kustomization is about to delete them.
+    pub leaving: Vec<ObjectId>,
     /// Our own children, which go only once we delete them.
     pub children: Vec<ObjectId>,
 }
@@ -49,12 +48,14 @@ impl Survey<'_> {
                 continue;
             }
             if other.is_being_deleted() {
-                dependants.terminating.extend((!awaits_other_owners(other)).then(|| self.id(key)));
+                let is_at_work = other.object.metadata.finalizers.iter().any(|it| it == FINALIZER)
+                    && !awaits_other_owners(other);
+                dependants.leaving.extend(is_at_work.then(|| self.id(key)));
                 continue;
             }
             match self.lineage(key).iter().position(|ancestor| ancestor == own) {
                 Some(1) => dependants.children.push(self.id(key)),
-                None if self.is_leaving(key).await => dependants.doomed.push(self.id(key)),
+                None if self.is_leaving(key).await => dependants.leaving.push(self.id(key)),
                 _ => {}
             }
         }
@@ -64,7 +65,7 @@ impl Survey<'_> {
     /// Whether something that we or an ancestor depend on is going too, and so waits for our objects to go.
     pub async fn is_dependency_leaving(&mut self) -> bool {
         let (live, lineage) = (self.live.clone(), self.lineage(self.pass.key()));
-        for (key, going) in lineage.iter().filter_map(|key| Some((key, live.get(key)?))).take(GENERATIONS) {
+        for (key, going) in lineage.iter().filter_map(|key| Some((key, live.get(key)?))) {
             if key != self.pass.key() && !going.is_being_deleted() {
                 break;
             }
@@ -75,15 +76,6 @@ impl Survey<'_> {
             }
         }
         false
-    }
-
-    /// It and its ancestors. Anyone can write a parent's labels on a Kustomization, but not the parent's inventory.
-    fn lineage(&self, key: &Key) -> Vec<Key> {
-        let parent = |key: &Key| {
-            let parent = self.live.get(key)?.parent().filter(|parent| parent != key)?;
-            self.live.lists(self.live.get(&parent)?, &self.id(key).to_inventory_id()).then_some(parent)
-        };
-        std::iter::successors(Some(key.clone()), parent).take(GENERATIONS).collect()
     }
 
     /// Whether it is being deleted, or an ancestor is about to see to that.
@@ -128,15 +120,19 @@ impl Survey<'_> {
     fn is_needed_by(&self, key: &Key, child: &Neighbour, id: &ObjectId) -> bool {
         let is_its = |kind, name| id.is("", kind) && id.namespace == key.namespace && id.name == name;
         let account = self.controller.service_account(child.spec());
-        let is_access = match child.spec().kube_config.as_ref().and_then(destination::holder) {
-            Some((is_secret, name)) => is_its(if is_secret { "Secret" } else { "ConfigMap" }, name),
-            None => account.is_some_and(|name| id.is_rbac() || is_its("ServiceAccount", name)),
-        };
         let is_in_grace = || {
+            let grace = self.pass.spec.effective_timeout().min(LONGEST_ACCESS_GRACE);
             let since = child.object.metadata.deletion_timestamp.as_ref().and_then(|time| time.parse().ok());
-            since.is_none_or(|since| Timestamp::now().duration_since(since).unsigned_abs() < ACCESS_GRACE)
+            since.is_none_or(|since| Timestamp::now().duration_since(since).unsigned_abs() < grace)
         };
-        (id.is("", "Namespace") && id.name == key.namespace) || (is_access && is_in_grace())
+        let is_access = match child.spec().kube_config.as_ref().and_then(destination::holder) {
+            // Deleting this would revoke nothing, and the child could never finish.
+            Some((is_secret, name)) => is_its(if is_secret { "Secret" } else { "ConfigMap" }, name),
+            None => {
+                account.is_some_and(|name| id.is_rbac() || is_its("ServiceAccount", name)) && is_in_grace()
+            }
+        };
+        is_access || (id.is("", "Namespace") && id.name == key.namespace)
     }
 }
 

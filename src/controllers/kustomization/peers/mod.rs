@@ -12,7 +12,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub use builds::PeerBuilds;
-pub use departures::{ACCESS_GRACE, AWAITING_OTHER_OWNERS};
+pub use departures::AWAITING_OTHER_OWNERS;
 pub use directory::Directory;
 use directory::Neighbours;
 pub use rivals::Rival;
@@ -41,6 +41,8 @@ pub struct Survey<'a> {
     artifacts: HashMap<source::Name, Option<Artifact>>,
     /// By URL and digest, so that each is fetched, or fails, once.
     trees: HashMap<[String; 2], Option<Arc<ArtifactTree>>>,
+    /// Why a source could not be read. That is not the same as its having no artifact.
+    unanswered: Option<String>,
 }
 
 impl<'a> Survey<'a> {
@@ -51,20 +53,28 @@ impl<'a> Survey<'a> {
         cluster: &'a Cluster,
         artifact: Option<&Artifact>,
     ) -> Result<Self, Problem> {
-        let unknown = || Failure {
-            message: "cannot tell what other Kustomizations want while their watch is down".into(),
-            transient: true,
-        };
-        let live = controller.directory.read(pass).ok_or_else(|| Problem::Prune(vec![unknown()]))?.into();
+        let live = controller.directory.read(pass).ok_or_else(|| cannot_tell("their watch is down"))?.into();
         controller.peer_builds.forget_unused();
         // An object moves in one commit, so those of our source are built at ours, whatever has come since.
         let own_source = source::name(&pass.key().namespace, &pass.spec.source_ref);
         let artifacts = artifact.map(|artifact| (own_source, Some(artifact.clone()))).into_iter().collect();
-        Ok(Self { controller, pass, address: cluster.address(), live, artifacts, trees: HashMap::new() })
+        Ok(Self {
+            controller,
+            pass,
+            address: cluster.address(),
+            live,
+            artifacts,
+            trees: HashMap::new(),
+            unanswered: None,
+        })
     }
 
     /// What the others mean for entries that have left `build`.
-    pub async fn peers(&mut self, build: Option<&Arc<Rendered>>, stale: &Inventory) -> Peers {
+    pub async fn peers(
+        &mut self,
+        build: Option<&Arc<Rendered>>,
+        stale: &Inventory,
+    ) -> Result<Peers, Problem> {
         let (mut peers, relatives) = self.ask_relatives(build, stale).await;
         for rival in self.rivals(stale, |key| !relatives.contains(key)).await {
             let is_same_identity = self.live.get(&rival.key).is_some_and(|it| {
@@ -74,11 +84,20 @@ impl<'a> Survey<'a> {
             peers.wanted.extend(wanted.map(|id| (id, self.id(&rival.key))));
         }
         self.order_children(stale, &mut peers);
-        peers
+        self.unanswered.as_ref().map_or(Ok(peers), |cause| Err(cannot_tell(cause)))
     }
 
     fn id(&self, key: &Key) -> ObjectId {
         self.pass.siblings().kind().id(key)
+    }
+
+    /// It and its ancestors. Anyone can write a parent's labels on a Kustomization, but not the parent's inventory.
+    fn lineage(&self, key: &Key) -> Vec<Key> {
+        let parent = |key: &Key| {
+            let parent = self.live.get(key)?.parent().filter(|parent| parent != key)?;
+            self.live.lists(self.live.get(&parent)?, &self.id(key).to_inventory_id()).then_some(parent)
+        };
+        std::iter::successors(Some(key.clone()), parent).take(GENERATIONS).collect()
     }
 
     /// The ServiceAccount that it acts as.
@@ -114,13 +133,18 @@ impl<'a> Survey<'a> {
     async fn artifact(&mut self, key: &Key, spec: &KustomizationSpec) -> Option<Artifact> {
         let name = source::name(&key.namespace, &spec.source_ref);
         if !self.artifacts.contains_key(&name) {
-            self.artifacts
-                .insert(name.clone(), source::fetch_artifact(&self.controller.cluster, &name).await);
+            let answer = source::fetch_artifact(&self.controller.cluster, &name).await;
+            let failure = answer
+                .as_ref()
+                .err()
+                .map(|error| format!("cannot read {} '{}': {error}", name.0.as_str(), name.1));
+            self.unanswered = self.unanswered.take().or(failure);
+            self.artifacts.insert(name.clone(), answer.unwrap_or_default());
         }
         self.artifacts[&name].clone()
     }
 
-    /// `None` if it has no artifact, or fails to build.
+    /// `None` if it has no artifact or fails to build, or if a misspelt key may have emptied its build.
     async fn build(&mut self, key: &Key, spec: &KustomizationSpec) -> Option<Arc<Rendered>> {
         let artifact = self.artifact(key, spec).await?;
         let location = [&artifact.url, &artifact.digest].map(String::clone);
@@ -129,12 +153,19 @@ impl<'a> Survey<'a> {
             self.trees.insert(location.clone(), tree);
         }
         let tree = self.trees[&location].clone()?;
-        self.controller.peer_builds.of(self.controller, key, spec, &artifact.digest, tree).await
+        let build =
+            self.controller.peer_builds.of(self.controller, key, spec, &artifact.digest, tree).await?;
+        (build.root_lists_resources || build.unknown_root_keys.is_empty()).then_some(build)
     }
 }
 
+fn cannot_tell(cause: &str) -> Problem {
+    let message = format!("cannot tell what other Kustomizations want: {cause}");
+    Problem::Prune(vec![Failure { message, transient: true }])
+}
+
 /// These are never kept for another identity: a tenant must not be able to keep its own revoked access alive.
-fn grants_access(id: &ObjectId) -> bool {
+pub fn grants_access(id: &ObjectId) -> bool {
     id.is_rbac() || id.is("", "ServiceAccount")
 }
 

@@ -1,12 +1,15 @@
 //! Where an object may be moving to: the Kustomizations with the same source or the same parent,
 //! suspended and blocked ones too, and every Kustomization that they or we render, with the rendered
 //! spec in place of the live one.
+//!
+//! Those with the source of an ancestor are built too, since one may be about to create a relative.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::directory::Declared;
-use super::{Entries, GENERATIONS, Survey, grants_access, parsed};
+use super::{AWAITING_OTHER_OWNERS, Entries, Survey, grants_access, parsed};
+use crate::api::conditions::{PRUNE_HELD, PRUNE_WAITING};
 use crate::api::kustomization::KustomizationSpec;
 use crate::api::names::KUSTOMIZE_GROUP;
 use crate::cluster::Key;
@@ -21,6 +24,8 @@ struct Relative {
     identity: Option<Key>,
     /// One for the local cluster matters even if ours is another, since it may render one for ours.
     is_for_our_cluster: bool,
+    /// If not, it only shares a source with an ancestor, and its failing to build holds nothing.
+    is_close: bool,
     wish: Wish,
 }
 
@@ -32,6 +37,9 @@ enum Wish {
 
 struct Family<'s, 'a> {
     survey: &'s mut Survey<'a>,
+    own_build: Option<&'s Arc<Rendered>>,
+    /// Ours, and then those of our ancestors.
+    sources: Vec<source::Name>,
     members: BTreeMap<Key, Relative>,
     /// The Kustomizations that a build holds.
     rendered: HashSet<Key>,
@@ -39,35 +47,48 @@ struct Family<'s, 'a> {
     unread: VecDeque<Key>,
 }
 
+/// A member whose build holds a Kustomization.
+struct Parent {
+    key: Key,
+    source: source::Name,
+    tenant: Option<Key>,
+    is_close: bool,
+}
+
 impl Survey<'_> {
     /// Also returns who was asked.
     pub(super) async fn ask_relatives(
         &mut self,
-        build: Option<&Arc<Rendered>>,
+        own_build: Option<&Arc<Rendered>>,
         stale: &Inventory,
     ) -> (Peers, HashSet<Key>) {
         let (pass, live) = (self.pass, self.live.clone());
+        let ancestors = self.lineage(pass.key()).into_iter().skip(1);
+        let ancestors = ancestors.filter_map(|key| Some(source_of(&key, live.get(&key)?.spec())));
+        let sources = [source_of(pass.key(), &pass.spec)].into_iter().chain(ancestors).collect();
         let (members, rendered, unread) = Default::default();
-        let mut family = Family { survey: self, members, rendered, unread };
-        if let Some(build) = build {
-            let (spec, identity) = ((*pass.spec).clone(), family.survey.identity(pass.key(), &pass.spec));
-            let wish = Wish::Build(build.clone());
-            family.insert(pass.key().clone(), Relative { spec, identity, is_for_our_cluster: true, wish });
-        }
-        let own_source = source::name(&pass.key().namespace, &pass.spec.source_ref);
-        // Anyone can write a parent's labels on a Kustomization, but not the parent's inventory.
-        let parent = live.get(pass.key()).and_then(|own| live.get(&own.parent()?));
-        for (key, other) in live.all.iter().filter(|(key, _)| *key != pass.key()) {
-            let is_sibling =
-                || parent.is_some_and(|it| live.lists(it, &family.survey.id(key).to_inventory_id()));
-            if source::name(&key.namespace, &other.spec().source_ref) == own_source || is_sibling() {
-                let identity = family.survey.identity(key, other.spec());
-                family.add(key.clone(), other.spec().clone(), identity).await;
+        let mut family = Family { survey: self, own_build, sources, members, rendered, unread };
+        let mut seeds = Vec::from_iter(live.all.iter().map(|(key, it)| (key, it.spec())));
+        seeds.retain(|(key, spec)| {
+            *key != pass.key() && !family.is_being_deleted(key) && family.closeness(key, spec).is_some()
+        });
+        seeds.extend(own_build.map(|_| (pass.key(), &*pass.spec)));
+        // Parents come first, or a spec that is about to be replaced would decide what the children are.
+        seeds.sort_by_cached_key(|(key, _)| family.survey.lineage(key).len());
+        for (key, spec) in seeds {
+            if !family.members.contains_key(key) {
+                let (identity, is_close) =
+                    (family.survey.identity(key, spec), family.closeness(key, spec) == Some(true));
+                family.add(key.clone(), spec.clone(), identity, is_close).await;
+                family.add_rendered().await;
             }
         }
-        family.add_rendered().await;
         (family.conclude(stale), family.members.into_keys().collect())
     }
+}
+
+fn source_of(key: &Key, spec: &KustomizationSpec) -> source::Name {
+    source::name(&key.namespace, &spec.source_ref)
 }
 
 impl Family<'_, '_> {
@@ -75,21 +96,34 @@ impl Family<'_, '_> {
         self.survey.live.get(key).is_some_and(|it| it.is_being_deleted())
     }
 
-    async fn add(&mut self, key: Key, spec: KustomizationSpec, identity: Option<Key>) {
-        if self.survey.is_refused(&key, &spec) || self.is_being_deleted(&key) {
+    /// Whether it is close, if it is related at all.
+    fn closeness(&self, key: &Key, spec: &KustomizationSpec) -> Option<bool> {
+        let (live, source) = (&self.survey.live, source_of(key, spec));
+        // Anyone can write a parent's labels on a Kustomization, but not the parent's inventory.
+        let parent = live.get(self.survey.pass.key()).and_then(|own| live.get(&own.parent()?));
+        let is_close = self.sources.first() == Some(&source)
+            || parent.is_some_and(|parent| live.lists(parent, &self.survey.id(key).to_inventory_id()));
+        (is_close || self.sources.contains(&source)).then_some(is_close)
+    }
+
+    async fn add(&mut self, key: Key, spec: KustomizationSpec, identity: Option<Key>, is_close: bool) {
+        if self.survey.is_refused(&key, &spec) {
             return;
         }
-        let is_for_our_cluster = self.survey.applies_to_our_cluster(&key, &spec).await;
+        let is_us = key == *self.survey.pass.key() && spec == *self.survey.pass.spec;
+        let is_for_our_cluster = is_us || self.survey.applies_to_our_cluster(&key, &spec).await;
         if !is_for_our_cluster && spec.kube_config.is_some() {
             return;
         }
-        let wish = if self.survey.artifact(&key, &spec).await.is_some() {
+        let wish = if let Some(build) = self.own_build.filter(|_| is_us) {
+            Wish::Build(build.clone())
+        } else if self.survey.artifact(&key, &spec).await.is_some() {
             self.survey.build(&key, &spec).await.map_or(Wish::Unknown, Wish::Build)
         } else {
             let stored = self.survey.live.get(&key).and_then(|live| live.inventory());
             stored.map_or(Wish::Unknown, |inventory| Wish::Stored(parsed(&inventory).collect()))
         };
-        self.insert(key, Relative { spec, identity, is_for_our_cluster, wish });
+        self.insert(key, Relative { spec, identity, is_for_our_cluster, is_close, wish });
     }
 
     fn insert(&mut self, key: Key, relative: Relative) {
@@ -100,46 +134,75 @@ impl Family<'_, '_> {
 
     /// Each Kustomization takes the first spec that is rendered for it, so this ends.
     async fn add_rendered(&mut self) {
-        while let Some(parent) = self.unread.pop_front() {
-            let Some(Relative { identity, wish: Wish::Build(build), .. }) = self.members.get(&parent) else {
+        while let Some(key) = self.unread.pop_front() {
+            let Some(Relative { spec, identity, is_close, wish: Wish::Build(build), .. }) =
+                self.members.get(&key)
+            else {
                 continue;
             };
-            let (tenant, build) = (identity.clone(), build.clone());
-            for child in build.objects.iter().filter(|object| object.id.is(KUSTOMIZE_GROUP, "Kustomization"))
-            {
-                let key = Key::new(&child.id.namespace, &child.id.name);
-                if let Ok(Declared { spec }) = serde_json::from_slice(&child.json) {
-                    self.add_child(&parent, tenant.as_ref(), key, spec).await;
-                }
+            let children =
+                build.objects.iter().filter(|object| object.id.is(KUSTOMIZE_GROUP, "Kustomization"));
+            let children = Vec::from_iter(children.filter_map(|child| {
+                let Declared { spec } = serde_json::from_slice(&child.json).ok()?;
+                Some((Key::new(&child.id.namespace, &child.id.name), spec))
+            }));
+            let parent =
+                Parent { source: source_of(&key, spec), tenant: identity.clone(), is_close: *is_close, key };
+            for (key, spec) in children {
+                self.add_child(&parent, key, spec).await;
             }
         }
     }
 
+    /// One that is being deleted counts too: its parent will create it again.
+    ///
     /// A tenant's build may hold a child that it has no right to create. Such a child gets none of the
     /// powers that its spec claims, and replaces nobody.
-    async fn add_child(&mut self, parent: &Key, tenant: Option<&Key>, key: Key, spec: KustomizationSpec) {
-        let neighbours = self.survey.live.clone();
-        let (live, is_trusted) = (neighbours.get(&key), tenant.is_none() || parent == self.survey.pass.key());
-        let is_anothers = !is_trusted && live.is_some_and(|live| live.parent().as_ref() != Some(parent));
+    async fn add_child(&mut self, parent: &Parent, key: Key, spec: KustomizationSpec) {
+        let (neighbours, own) = (self.survey.live.clone(), self.survey.pass.key());
+        let Some(is_close) = parent.is_close.then_some(true).or_else(|| self.closeness(&key, &spec)) else {
+            return;
+        };
+        let (live, is_trusted) = (neighbours.get(&key), parent.tenant.is_none() || parent.key == *own);
+        let is_anothers = !is_trusted && live.is_some_and(|live| live.parent().as_ref() != Some(&parent.key));
         if is_anothers
+            || (key == *own && self.own_build.is_none() && !self.was_brought_back(parent))
             || !self.rendered.insert(key.clone())
-            || self.members.get(&key).is_some_and(|member| member.spec == spec)
+            || self.members.get(&key).is_some_and(|member| member.spec == spec && member.is_close >= is_close)
         {
             return;
         }
         let identity = match live {
             _ if is_trusted => self.survey.identity(&key, &spec),
             Some(live) => self.survey.identity(&key, live.spec()),
-            None => tenant.cloned(),
+            None => parent.tenant.clone(),
         };
         let reads_secrets =
             spec.post_build.is_some() || spec.decryption.is_some() || spec.kube_config.is_some();
-        if !is_trusted && live.is_none() && key.namespace != parent.namespace && reads_secrets {
+        if !is_trusted && live.is_none() && key.namespace != parent.key.namespace && reads_secrets {
             let is_for_our_cluster =
                 spec.kube_config.is_some() == self.survey.pass.spec.kube_config.is_some();
-            return self.insert(key, Relative { spec, identity, is_for_our_cluster, wish: Wish::Unknown });
+            return self
+                .insert(key, Relative { spec, identity, is_for_our_cluster, is_close, wish: Wish::Unknown });
         }
-        self.add(key, spec, identity).await;
+        self.add(key, spec, identity, is_close).await;
+    }
+
+    /// We are being deleted, yet a parent renders us. Either someone has deleted us by hand, and means our
+    /// objects to go, or the commit that removed us has since been reverted.
+    fn was_brought_back(&self, parent: &Parent) -> bool {
+        let (metadata, conditions) = (self.survey.pass.metadata(), &self.survey.pass.status.conditions);
+        let waits = [
+            conditions.get(PRUNE_HELD),
+            conditions.get(PRUNE_WAITING).filter(|it| it.reason == AWAITING_OTHER_OWNERS),
+        ];
+        let has_waited =
+            waits.into_iter().flatten().any(|it| it.observed_generation == Some(metadata.generation));
+        let is_commit_later = || {
+            let committed = self.survey.artifacts.get(&parent.source)?.as_ref()?.last_update_time;
+            committed.until(metadata.deletion_timestamp.as_ref()?.parse().ok()?).filter(|gap| !gap.is_zero())
+        };
+        has_waited || is_commit_later().is_some()
     }
 
     fn conclude(&self, stale: &Inventory) -> Peers {
@@ -153,7 +216,7 @@ impl Family<'_, '_> {
                     build.objects.iter().map(|object| &object.id).collect()
                 }
                 Wish::Stored(ids) => ids.iter().collect(),
-                Wish::Unknown if self.is_about_to_be_pruned(key) => continue,
+                Wish::Unknown if !member.is_close || self.is_about_to_be_pruned(key) => continue,
                 Wish::Unknown => {
                     peers.failing.get_or_insert_with(|| self.survey.id(key));
                     continue;
@@ -170,13 +233,13 @@ impl Family<'_, '_> {
     /// One that is leaving Git, by itself or with an ancestor, has usually lost its folder too. Nothing
     /// is moving there.
     fn is_about_to_be_pruned(&self, key: &Key) -> bool {
-        let lineage = std::iter::successors(Some(key.clone()), |key| {
-            self.survey.live.get(key).filter(|_| !self.rendered.contains(key))?.parent()
-        });
-        lineage.skip(1).take(GENERATIONS).any(|ancestor| {
+        let lineage = self.survey.lineage(key);
+        let mut ancestors = lineage.windows(2).take_while(|pair| !self.rendered.contains(&pair[0]));
+        ancestors.any(|pair| {
+            let ancestor = &pair[1];
             let has_dropped_it =
                 |parent: &Relative| parent.spec.prune && matches!(parent.wish, Wish::Build(_));
-            self.is_being_deleted(&ancestor) || self.members.get(&ancestor).is_some_and(has_dropped_it)
+            self.is_being_deleted(ancestor) || self.members.get(ancestor).is_some_and(has_dropped_it)
         })
     }
 }

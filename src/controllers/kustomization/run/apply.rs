@@ -88,9 +88,8 @@ impl Run<'_> {
         }
         let status = &self.report.pass.status;
         let was_applied = status.inventory.as_ref().is_some_and(|inventory| !inventory.entries.is_empty())
-            && (status.history.first()).is_some_and(|run| {
-                run.digest == rendered.digest && run.last_reconciled_status != APPLY_FAILED
-            });
+            && (status.history.iter().take_while(|run| run.digest == rendered.digest))
+                .any(|run| run.last_reconciled_status != APPLY_FAILED);
         let ledger = self.memory.objects.ledger(self.report.pass.waker());
         ledger.set_desired(&rendered.objects, target);
         if previous.is_none() && was_applied && target.policy.drift == DriftMode::Report {
@@ -108,12 +107,11 @@ impl Run<'_> {
     }
 
     fn report_findings(&mut self) {
-        let ledger = self.memory.objects.ledger(self.report.pass.waker());
-        let unknown_fields = ledger.take_unknown_fields(&self.attempt.applied);
-        if !unknown_fields.is_empty() {
+        let unknown_fields = self.memory.objects.ledger(self.report.pass.waker()).take_unknown_fields();
+        if !unknown_fields.is_empty() && self.is_news() {
             self.report.unknown_fields(&unknown_fields);
         }
-        let drifted = ledger.standing_drift();
+        let drifted = self.memory.objects.ledger(self.report.pass.waker()).standing_drift();
         self.report.drifted(&drifted);
         let count = drifted.len();
         self.series().set_drifted(count);
@@ -133,7 +131,7 @@ impl Run<'_> {
         let Some(Ok(mut survey)) = survey else { return };
         let rivals = survey.rivals(&ledger.inventory(), |_| true).await;
         let contested = rivals.iter().flat_map(|rival| rival.wanted.clone()).collect();
-        ledger.set_contested(contested, rivals.iter().flat_map(|rival| rival.left.clone()).collect());
+        ledger.set_contested(contested, &rivals.iter().flat_map(|rival| rival.left.clone()).collect());
         let contesting = rivals.iter().filter(|rival| !rival.wanted.is_empty());
         memory
             .rivals

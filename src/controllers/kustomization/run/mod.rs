@@ -180,7 +180,7 @@ impl Run<'_> {
     }
 
     async fn fail(&mut self, problem: &Problem) -> Result<(), manager::Error> {
-        let (reason, cause) = (problem.reason(), problem.message());
+        let (reason, cause) = (problem.reason(), problem.cause());
         let streak = self.memory.schedule.streak.as_ref();
         let is_repeat = streak
             .is_some_and(|streak| streak.last.reason == reason && streak.last.message == cause)
@@ -190,7 +190,7 @@ impl Run<'_> {
         if !is_repeat || (self.attempt.cause == Cause::Scheduled && !problem.is_routine()) {
             let changes: String =
                 self.attempt.unreported.iter().map(|change| format!("{change}\n")).collect();
-            let message = format!("{cause}{changes}");
+            let message = format!("{}{changes}", problem.message());
             self.report.failed(problem, &message);
             if let Some(digest) = &self.attempt.digest {
                 self.report.add_to_history(digest, reason, self.attempt.began.elapsed());

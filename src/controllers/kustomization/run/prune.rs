@@ -1,6 +1,7 @@
 //! The step of an attempt that deletes what has left the build.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -8,14 +9,21 @@ use super::{Halt, Run};
 use crate::api::conditions::PROGRESSING;
 use crate::api::{Artifact, names};
 use crate::controllers::kustomization::dialect::store_inventory;
+use crate::controllers::kustomization::memory::{Cause, Hold};
 use crate::controllers::kustomization::notices::{describe_move, describe_terminating, describe_waiting};
-use crate::controllers::kustomization::peers::{ACCESS_GRACE, Survey};
+use crate::controllers::kustomization::peers::{Survey, grants_access};
 use crate::controllers::kustomization::problem::Problem;
 use crate::render::Rendered;
 use crate::sync::{Inventory, Peers, PruneRules, Pruned, Target, WaitReason};
 
 /// etcd stores an object of 1.5 MiB by default.
 const LARGE_INVENTORY_BYTES: usize = 1 << 20;
+
+/// Looking into a held Namespace takes a request for each kind, too many for each pass of a health wait.
+const HOLD_STANDS_FOR: Duration = Duration::from_secs(3);
+
+/// A child's access goes when its grace ends, which causes no event.
+const ACCESS_POLL: Duration = Duration::from_secs(10);
 
 impl Run<'_> {
     pub(super) async fn prune(
@@ -25,6 +33,9 @@ impl Run<'_> {
         rendered: &Arc<Rendered>,
         mut stale: Inventory,
     ) -> Result<(), Halt> {
+        if self.rests_on_recent_hold() {
+            return Ok(());
+        }
         let ledger = self.memory.objects.ledger(self.report.pass.waker());
         let mut inventory = ledger.inventory();
         stale.retain(|id, _| self.spec.prune && !inventory.contains_key(id));
@@ -33,7 +44,7 @@ impl Run<'_> {
         if may_delete {
             let mut survey =
                 Survey::begin(self.controller, self.report.pass, &target.cluster, Some(artifact))?;
-            peers = survey.peers(Some(rendered), &stale).await;
+            peers = survey.peers(Some(rendered), &stale).await?;
             self.report.pass.confirm_current().await.map_err(Halt::Abort)?;
         }
         let build_is_suspect = !rendered.root_lists_resources
@@ -50,9 +61,26 @@ impl Run<'_> {
         self.memory.vigil.keep(self.report.pass, pruned.awaited_owners());
         self.report_pruned(&pruned);
         let failures = pruned.failures();
+        self.memory.hold = pruned.held.filter(|_| failures.is_empty()).map(|held| Hold {
+            count: held.objects.len(),
+            token: held.token,
+            until: Instant::now() + HOLD_STANDS_FOR,
+        });
         inventory.extend(pruned.survivors);
         self.store(&inventory);
         if failures.is_empty() { Ok(()) } else { Err(Problem::Prune(failures).into()) }
+    }
+
+    fn rests_on_recent_hold(&mut self) -> bool {
+        let is_same_build = self.attempt.cause == Cause::Woken || self.attempt.health_wait.is_some();
+        let approval = self.report.pass.annotation(names::APPROVE_PRUNE);
+        self.memory
+            .hold
+            .take_if(|hold| !is_same_build || approval == Some(&hold.token) || hold.until <= Instant::now());
+        let Some(hold) = &self.memory.hold else { return false };
+        self.attempt.held = hold.count;
+        self.memory.schedule.come_back(Some(hold.until));
+        true
     }
 
     fn report_pruned(&mut self, pruned: &Pruned) {
@@ -65,12 +93,11 @@ impl Run<'_> {
         let waits = describe_terminating(pruned).chain(describe_waiting(pruned));
         self.report
             .prune_waiting("Waiting", &Vec::from_iter(waits.chain(pruned.moving.iter().map(describe_move))));
-        let is_access = |(id, why): &(crate::manifest::ObjectId, _)| {
-            matches!(why, WaitReason::ChildIsLeaving(_)) && !id.is("", "Namespace")
-        };
+        let is_access =
+            |(id, why): &(_, _)| matches!(why, WaitReason::ChildIsLeaving(_)) && grants_access(id);
         self.memory
             .schedule
-            .come_back(pruned.waiting.iter().any(is_access).then(|| Instant::now() + ACCESS_GRACE));
+            .come_back(pruned.waiting.iter().any(is_access).then(|| Instant::now() + ACCESS_POLL));
         if self.attempt.health_wait.is_none() && self.is_news() {
             pruned
                 .unparsable

@@ -52,7 +52,13 @@ impl<'a> Run<'a> {
     async fn record_cluster(&mut self, cluster: &Cluster) -> Result<(), Halt> {
         let (pass, address) = (&mut *self.report.pass, cluster.address());
         let is_listing = pass.status.inventory.as_ref().is_some_and(|it| !it.entries.is_empty());
-        if is_listing && !destination::is_described_by_inventory(pass, cluster) {
+        let unknown =
+            |error| Problem::Client(format!("cannot tell which cluster the inventory describes: {error}"));
+        if is_listing
+            && !destination::is_described_by_inventory(self.controller, pass, cluster)
+                .await
+                .map_err(unknown)?
+        {
             // A mistyped address must not cost the inventory.
             cluster.client.ping().await.map_err(|error| Problem::Client(format!("{address}: {error}")))?;
             let left = describe_inventory(&stored_inventory(&pass.status));
