@@ -10,13 +10,20 @@ use lockstep::source::http::{Clients, Redirects};
 use crate::Result;
 
 const WINDOWS: u32 = 6;
-const MEASURES: [&str; 6] =
-    ["Memory (MiB)", "Tasks", "Threads", "Sockets", "Other open files", "Metric series"];
+const MEASURES: [&str; 7] = [
+    "Resident memory (MiB)",
+    "Of that, not from files (MiB)",
+    "Tasks",
+    "Threads",
+    "Sockets",
+    "Other open files",
+    "Metric series",
+];
 
 pub struct Sample {
     at: Duration,
     /// In the order of [`MEASURES`].
-    values: [f64; 6],
+    values: [f64; 7],
 }
 
 impl Sample {
@@ -31,6 +38,8 @@ impl Sample {
         let page = Clients::new(Redirects::Return).shared(&url).await?.get(url).send().await?.text().await?;
         let values = [
             number_after("VmRSS:", &status)? / 1024.0,
+            // The kernel may take back pages of the binary at any time, which would hide a leak.
+            number_after("RssAnon:", &status)? / 1024.0,
             number_after("lockstep_tasks ", &page)?,
             number_after("Threads:", &status)?,
             sockets.len() as f64,
@@ -57,7 +66,7 @@ pub fn report(samples: &[Sample], duration: Duration) -> Result {
             let inside = samples.iter().filter(|sample| (from..to).contains(&sample.at));
             Vec::from_iter(inside.map(|sample| (sample.at.as_secs_f64() / 3600.0, sample.values[index])))
         };
-        let (decimals, mut row) = (usize::from(index == 0), format!("| {measure} |"));
+        let (decimals, mut row) = (usize::from(measure.ends_with("(MiB)")), format!("| {measure} |"));
         for end in &ends {
             let median = median(between(*end - duration / WINDOWS, *end)).ok_or("the run is too short")?;
             row += &format!(" {median:.decimals$} |");
