@@ -163,8 +163,15 @@ impl Family<'_, '_> {
         let Some(is_close) = parent.is_close.then_some(true).or_else(|| self.closeness(&key, &spec)) else {
             return;
         };
-        let (live, is_trusted) = (neighbours.get(&key), parent.tenant.is_none() || parent.key == *own);
-        let is_anothers = !is_trusted && live.is_some_and(|live| live.parent().as_ref() != Some(&parent.key));
+        let live = neighbours.get(&key);
+        let own_live = live.filter(|live| live.parent().as_ref() == Some(&parent.key));
+        let is_trusted = match &parent.tenant {
+            Some(tenant) if own_live.is_none_or(|live| *live.spec() != spec) => {
+                self.may_write(tenant, &key).await
+            }
+            _ => true,
+        };
+        let is_anothers = !is_trusted && live.is_some() && own_live.is_none();
         if is_anothers
             || (key == *own && self.own_build.is_none() && !self.was_brought_back(parent))
             || !self.rendered.insert(key.clone())
@@ -177,9 +184,13 @@ impl Family<'_, '_> {
             Some(live) => self.survey.identity(&key, live.spec()),
             None => parent.tenant.clone(),
         };
-        let reads_secrets =
-            spec.post_build.is_some() || spec.decryption.is_some() || spec.kube_config.is_some();
-        if !is_trusted && live.is_none() && key.namespace != parent.key.namespace && reads_secrets {
+        // Which of its objects are then kept would tell the tenant what the build has read.
+        let reads_its_namespace = spec.post_build.is_some()
+            || spec.decryption.is_some()
+            || spec.kube_config.is_some()
+            || self.survey.controller.options.no_cross_namespace_refs;
+        let is_foreign = parent.tenant.as_ref().is_some_and(|it| it.namespace != key.namespace);
+        if !is_trusted && is_foreign && reads_its_namespace {
             let is_for_our_cluster =
                 spec.kube_config.is_some() == self.survey.pass.spec.kube_config.is_some();
             return self
@@ -203,6 +214,11 @@ impl Family<'_, '_> {
             committed.until(metadata.deletion_timestamp.as_ref()?.parse().ok()?).filter(|gap| !gap.is_zero())
         };
         has_waited || is_commit_later().is_some()
+    }
+
+    async fn may_write(&self, tenant: &Key, child: &Key) -> bool {
+        let cluster = self.survey.controller.cluster.as_service_account(&tenant.namespace, &tenant.name);
+        cluster.client.may_patch(self.survey.pass.siblings().kind(), child).await.unwrap_or(false)
     }
 
     fn conclude(&self, stale: &Inventory) -> Peers {
