@@ -91,6 +91,11 @@ impl<T: View> Followed<T> {
         self.answer.as_ref()?.object.as_ref()
     }
 
+    /// Makes an impersonated user ask the server again, since it may have lost the right to read.
+    pub fn forget_answer(&mut self) {
+        self.answer = None;
+    }
+
     /// Records what the server answered to a request of our own. The watch may show it to others as that
     /// version, so it must be what [`View::of`] makes of a stored object, and never of a dry-run.
     pub fn saw(&mut self, object: Option<Arc<T>>) -> Option<Arc<T>> {

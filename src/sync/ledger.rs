@@ -132,8 +132,10 @@ impl Ledger {
         }
     }
 
-    /// Makes the next apply dry-run what the watches do vouch for, since admission can change unseen.
+    /// Makes the next run ask about what the watches do vouch for, since admission and rights can change unseen.
     pub fn doubt_confirmed(&mut self) {
+        self.awaited.values_mut().for_each(Followed::forget_answer);
+        self.custom_verdicts.clear();
         for item in &mut self.items {
             item.standing.due |= item.is_confirmed();
         }
