@@ -70,8 +70,8 @@ pub enum Problem {
     VariableName(String),
     #[error("post build failed at `{excerpt}`: {flaw}. To keep `${{` as it is, write `$${{`")]
     Expression { excerpt: String, flaw: Flaw },
-    #[error("post build failed: the object is not valid YAML after substitution: {0}")]
-    Substituted(yaml::Error),
+    #[error("post build failed: the object is not valid YAML after substitution of [{variables}]: {cause}")]
+    Substituted { variables: String, cause: yaml::Error },
     #[error("the build holds this object twice")]
     Repeated,
     #[error("it is nested deeper than the limit of {0} levels")]

@@ -1,5 +1,7 @@
 //! Expands `${…}` in a text, as Flux does.
 
+use std::collections::BTreeSet;
+
 use super::{Variables, glob};
 
 const MAX_NESTING: usize = 64;
@@ -31,6 +33,8 @@ pub struct Expansion {
     pub text: String,
     /// Each use of a variable that is not set and has no default.
     pub unset: Vec<String>,
+    /// The variables that were read, and are set.
+    pub used: BTreeSet<String>,
     /// What the expressions that read a secret variable came to.
     pub secret_results: Vec<String>,
 }
@@ -110,6 +114,7 @@ impl<'a> Reader<'a> {
         if variable.is_none() && !matches!(operation, Operation::Default(_)) {
             self.done.unset.push(name.into());
         }
+        self.done.used.extend(variable.map(|_| name.into()));
         let value = variable.map_or(Ok(""), |it| str::from_utf8(&it.value)).map_err(|_| Flaw::NotText)?;
         *self.budget = self.budget.checked_sub(operation.cost(value)).ok_or(Flaw::TooLarge)?;
         let result = operation.apply(value)?;

@@ -15,11 +15,12 @@ pub use expression::Flaw;
 
 use super::error::{Error, Problem};
 use crate::kustomize::Limits;
+use crate::listing::abridged;
 use crate::manifest::yaml::{self, Dialect};
 use crate::redact::{MASK, Secrets};
 
 const SWITCH: &str = "kustomize.toolkit.fluxcd.io/substitute";
-const UNSET_SHOWN: usize = 50;
+const NAMES_SHOWN: usize = 50;
 const EXCERPT_LENGTH: usize = 40;
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -74,11 +75,11 @@ pub struct Unset(IndexSet<(String, String)>);
 
 impl fmt::Display for Unset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (subject, name) in self.0.iter().take(UNSET_SHOWN) {
+        for (subject, name) in self.0.iter().take(NAMES_SHOWN) {
             writeln!(f, "{subject}: variable not set (strict mode): {name:?}")?;
         }
-        if self.0.len() > UNSET_SHOWN {
-            writeln!(f, "and {} more", self.0.len() - UNSET_SHOWN)?;
+        if self.0.len() > NAMES_SHOWN {
+            writeln!(f, "and {} more", self.0.len() - NAMES_SHOWN)?;
         }
         let name = self.0.first().map_or("", |(_, name)| name);
         write!(
@@ -141,7 +142,10 @@ impl<'a> Substitution<'a> {
         secrets.extend(expansion.secret_results);
         let result = yaml::parse_first(expansion.text.as_bytes(), Dialect::Yaml11, self.limits)
             .and_then(|node| node.to_value(Dialect::Yaml11))
-            .map_err(|error| Problem::Substituted(if is_secret { error.without_content() } else { error }))?;
+            .map_err(|error| Problem::Substituted {
+                variables: abridged(&expansion.used, NAMES_SHOWN, ", "),
+                cause: if is_secret { error.without_content() } else { error },
+            })?;
         if is_secret {
             // YAML may have cut a value short, split it, or respelled it as a number.
             secrets.add_what_changed(&object, &result);
