@@ -1,6 +1,8 @@
 //! The Kustomization controller, between a real Git server and a real API server.
 
 mod applying;
+mod approvals;
+mod artifacts;
 mod bad_input;
 mod containers;
 mod dependencies;
@@ -11,14 +13,18 @@ mod fields;
 mod finalizing;
 mod from_git;
 mod health;
+mod isolation;
 mod moving;
 mod observed;
 mod overlap;
 mod pruning;
+mod quiet;
 mod reasons;
 mod remote_bases;
 mod remote_clusters;
 pub mod rig;
+mod switches;
 mod teardown;
 mod tenants;
 mod triggers;
+mod ways_of_moving;

@@ -3,6 +3,7 @@
 mod cloud_mock;
 mod clouds;
 mod controller;
+mod embedded;
 mod formats;
 pub mod tools;
 mod vault;
