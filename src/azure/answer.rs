@@ -106,6 +106,10 @@ impl Answer {
             (_, url) => url.as_ref().map(|url| self.ticket(Polling::Location, url)),
         };
         match (verb, self.status, self.state(), by_header) {
+            // A wrong API version says nothing about the resource.
+            (Verb::Delete, 404, ..) if self.body["error"]["code"] == "InvalidResourceType" => {
+                Err(self.refusal())
+            }
             (Verb::Delete, 200 | 204 | 404, ..) => Ok(Started::Done),
             (Verb::Put, 200 | 201, Some(State::Succeeded), _) | (Verb::Put, 200 | 201, None, None) => {
                 Ok(Started::Done)

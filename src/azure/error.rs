@@ -98,8 +98,8 @@ impl Error {
     pub fn may_have_been_accepted(&self) -> bool {
         match self {
             Self::Unreadable(_) | Self::ForeignUrl(_) => true,
-            // ARM has given up waiting for the provider, which goes on.
-            Self::Refused(refusal) => refusal.status == 504,
+            // ARM has failed or given up waiting, and the provider may go on.
+            Self::Refused(refusal) => matches!(refusal.status, 408 | 500..),
             Self::Login(_) | Self::Unreachable(_) | Self::ForeignSubscription { .. } => false,
         }
     }

@@ -140,7 +140,7 @@ impl ResourceId {
         let (text, family) = match kind.nesting() {
             None => (format!("{self}/providers/{kind}/{}", name.0), None),
             Some((parent, last)) => {
-                let fits = self.kind.as_ref().is_some_and(|own| own.is(parent));
+                let fits = self.family.is_some() && self.kind.as_ref().is_some_and(|own| own.is(parent));
                 require(fits, &self.text, &format!("is not a {parent}, so it cannot hold a {kind}"))?;
                 (format!("{self}/{last}/{}", name.0), self.family)
             }

@@ -69,8 +69,9 @@ impl Operator {
             client.check_subscription(&super::plan::managed_id(&id)?)?;
         }
         // From then on the harness keeps the time.
-        if !std::mem::replace(&mut memory.is_following, true) {
-            self.recall_secrets(pass, memory).await;
+        if !memory.is_following {
+            self.recall_secrets(pass, memory).await?;
+            memory.is_following = true;
             if let Some(wait) = operation.next_poll_time.and_then(|time| time.until(Timestamp::now())) {
                 return Ok(Some(Followed::Running(Some(wait.min(azure::LONGEST_WAIT)))));
             }
@@ -87,14 +88,15 @@ impl Operator {
                 tracking.operation = Some(Operation { url: ticket.url, next_poll_time, ..operation });
                 return Ok(Some(Followed::Running(ticket.retry_after)));
             }
-            Poll::Ended(result) => {
-                if tracking.id.is_none() && result.as_ref().is_err_and(azure::Error::may_have_been_accepted) {
-                    tracking.unanswered_since = Some(Time::now());
-                }
-                Some(result)
-            }
+            Poll::Ended(result) => Some(result),
             Poll::Lost => None,
         };
+        // The create may go on unseen, and a deletion must then wait for it.
+        let may_go_on =
+            result.as_ref().is_none_or(|it| it.as_ref().is_err_and(azure::Error::may_have_been_accepted));
+        if may_go_on && operation.verb == Verb::Put && tracking.id.is_none() {
+            tracking.unanswered_since = Some(Time::now());
+        }
         (tracking.operation, memory.place, memory.appointment) = (None, None, None);
         Ok(Some(Followed::Ended(operation, result)))
     }

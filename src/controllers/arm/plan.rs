@@ -96,16 +96,21 @@ impl Operator {
     }
 
     /// Learns what to mask in ARM's errors, as far as the inputs still exist.
-    pub(super) async fn recall_secrets<K: Azure>(&self, pass: &mut Pass<K>, memory: &mut Memory) {
+    pub(super) async fn recall_secrets<K: Azure>(
+        &self,
+        pass: &mut Pass<K>,
+        memory: &mut Memory,
+    ) -> Result<(), Failure> {
         let inputs = K::blueprint(&pass.key().name, &pass.spec).map(|it| it.inputs).unwrap_or_default();
         let mut reader = self.reader(pass, &mut memory.subscriptions);
         for (_, source) in inputs {
             if let Source::Key(store @ Store { is_secret: true, .. }, key) = source
-                && let Ok(Some(secret)) = reader.store(&store).await
+                && let Some(secret) = reader.store(&store).await?
             {
                 secret.text(&key).inspect(|text| learn(text));
             }
         }
+        Ok(())
     }
 }
 

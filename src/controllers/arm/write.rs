@@ -64,12 +64,12 @@ impl Operator {
         }
         let client = self.identity(pass, memory).await?.client;
         client.check_subscription(&target.id)?;
-        self.recall_secrets(pass, memory).await;
+        self.recall_secrets(pass, memory).await?;
         // ARM may hide a resource until it is made, and a DELETE that comes sooner would miss it.
         let sent = K::tracking(&mut pass.status).unanswered_since;
         let earliest = Timestamp::now().checked_sub(TIME_TO_APPEAR).unwrap_or(Timestamp::MIN);
         if sent.is_some_and(|sent| sent > earliest.into()) {
-            if client.get(&target).await?.is_none() {
+            if !client.get(&target).await?.is_some_and(|live| azure::is_settled(&live)) {
                 return Ok(Progress::Running(None));
             }
             K::tracking(&mut pass.status).unanswered_since = None;
@@ -130,7 +130,9 @@ async fn send<K: Azure>(
     match &started {
         Ok(_) => tracking.unanswered_since = None,
         Err(error) if error.may_have_been_accepted() => {}
-        Err(_) => tracking.unanswered_since = unanswered,
+        Err(azure::Error::Refused(refusal)) if refusal.status < 300 => tracking.unanswered_since = unanswered,
+        // Nothing was made. Whatever has this id, now or later, is somebody else's.
+        Err(_) => (tracking.managed_id, tracking.unanswered_since) = (managed, unanswered),
     }
     match started? {
         Started::Done => Ok(Progress::Done),

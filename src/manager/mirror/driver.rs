@@ -200,7 +200,8 @@ impl<M: Mirror> Mirrored<M> {
     fn report(pass: &mut Pass<M::Resource>, failure: &Failure) {
         let Failure { retry, reason, message, .. } = failure;
         let severity = if *retry == Retry::Fatal { Severity::Error } else { Severity::Warning };
-        let condition = GradedCondition::not_ready(severity, reason, message, pass.stamp());
+        let condition =
+            GradedCondition::not_ready(severity, reason, &crate::redact::outgoing(message), pass.stamp());
         let (generation, message) = (pass.metadata().generation, condition.message.clone());
         tracing::error!(generation, reason, ?severity, error = message, "Not ready");
         if M::readiness(pass).set(condition) {

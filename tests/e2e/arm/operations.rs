@@ -224,3 +224,41 @@ async fn a_corrected_spec_is_sent_at_once_whatever_retry_after_came_with_the_fai
     rig.patch(&object, retagged("2")).await;
     rig.until(&object, "Succeeded").await;
 }
+
+#[tokio::test]
+async fn a_create_that_can_no_longer_be_polled_is_not_orphaned() {
+    let rig = Rig::start().await;
+    for (name, status) in [("a", 503), ("b", 404)] {
+        let object = creating(&rig, name, Style::Location).await;
+        rig.delete(&object).await;
+        rig.until(&object, "Deleting").await;
+        rig.fail(Request::is_poll, Reply::error(status, "Unavailable", "try later"));
+        rig.until_more(2, is(Method::GET, name)).await;
+        rig.heal();
+        rig.azure.state().slow.clear();
+        rig.azure.state().finish(name, Ok(()));
+        rig.until_gone(&object).await;
+        assert_eq!(rig.in_azure(&id_of(ACCOUNTS, name)), None);
+    }
+}
+
+#[tokio::test]
+async fn an_object_whose_create_was_refused_deletes_nothing() {
+    let rig = Rig::start().await;
+    rig.fail(is(Method::PUT, "theirs"), Reply::error(409, "InvalidResourceGroupLocation", "it is elsewhere"));
+    rig.refused(group("theirs"), "InvalidResourceGroupLocation").await;
+    rig.remove(&group("theirs")).await;
+    assert_eq!(rig.requests(is(Method::DELETE, "theirs")).len(), 0);
+}
+
+#[tokio::test]
+async fn a_delete_under_a_wrong_api_version_keeps_the_finalizer() {
+    let rig = Rig::start().await;
+    rig.deploy(account("a")).await;
+    rig.fail(is(Method::DELETE, "a"), Reply::error(404, "InvalidResourceType", "no such version"));
+    rig.delete(&account("a")).await;
+    rig.until(&account("a"), "InvalidResourceType").await;
+    rig.heal();
+    rig.until_gone(&account("a")).await;
+    assert_eq!(rig.in_azure(&id_of(ACCOUNTS, "a")), None);
+}

@@ -79,6 +79,7 @@ async fn a_secret_input_is_blanked_out_of_every_error_that_quotes_it() {
     let polled = rig.until_running(&rig.apply(with_password("b")).await, "PUT").await;
     rig.until_more(1, Request::is_poll).await;
     rig.kill();
+    rig.patch_status(&account("a"), json!({"managedId": id_of(ACCOUNTS, "a")})).await;
     rig.delete(&account("a")).await;
     rig.fail(is(Method::DELETE, "a"), Reply::error(409, "Conflict", quote));
     rig.azure.state().finish("b", Err(json!({"code": "BadRequest", "details": [{"message": quote}]})));
