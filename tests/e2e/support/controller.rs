@@ -1,8 +1,9 @@
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use lockstep::sandbox::{Process, free_address};
+use lockstep::sandbox::Process;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -17,6 +18,19 @@ pub struct Controller {
     pub storage_address: SocketAddr,
 }
 
+/// Below the ports that the kernel hands out, which a connection could take before the controller listens.
+fn unused_address() -> SocketAddr {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let offset =
+            std::process::id().wrapping_mul(1009).wrapping_add(TAKEN.fetch_add(1, Ordering::Relaxed));
+        let address = SocketAddr::from(([127, 0, 0, 1], 10_000 + (offset % 20_000) as u16));
+        if TcpListener::bind(address).is_ok() {
+            return address;
+        }
+    }
+}
+
 impl Controller {
     /// Runs as the user `controller`, with `arguments` after the address flags.
     pub fn start(cluster: &Cluster, arguments: &[&str]) -> Self {
@@ -25,7 +39,7 @@ impl Controller {
 
     /// For a test that also sets the environment.
     pub fn start_with(cluster: &Cluster, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        let [metrics_address, health_address, storage_address] = [(); 3].map(|()| free_address().unwrap());
+        let [metrics_address, health_address, storage_address] = [(); 3].map(|()| unused_address());
         let scratch = tempfile::tempdir().unwrap();
         let mut command = Command::new(LOCKSTEP);
         command
