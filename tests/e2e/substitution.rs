@@ -112,7 +112,7 @@ async fn variables_are_read_once_for_each_scheduled_run_and_never_guessed() {
     let message = app.failure("BuildFailed", "write $${x}").await;
     let unset = [("p", "x"), ("p", "y"), ("q", "x")];
     let unset = unset.map(|(object, name)| {
-        format!("ConfigMap/default/{object}: variable not set (strict mode): {name:?}\n")
+        format!("ConfigMap/default/{object}: variable not set (strict mode): {name:?} in data.k\n")
     });
     assert!(message.contains(&unset.concat()), "{message}");
 

@@ -8,7 +8,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 use serde_json::Value;
 
 pub use expression::Flaw;
@@ -69,19 +69,20 @@ impl fmt::Debug for Variables {
     }
 }
 
-/// The variables that a build lacks, each with an object that uses it.
+/// The variables that a build lacks, each with an object that uses it, and for those shown, the field.
 #[derive(Clone, Debug, Default)]
-pub struct Unset(IndexSet<(String, String)>);
+pub struct Unset(IndexMap<(String, String), Option<String>>);
 
 impl fmt::Display for Unset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (subject, name) in self.0.iter().take(NAMES_SHOWN) {
-            writeln!(f, "{subject}: variable not set (strict mode): {name:?}")?;
+        for ((subject, name), field) in self.0.iter().take(NAMES_SHOWN) {
+            let place = field.as_ref().map(|field| format!(" in {}", field.trim_start_matches('.')));
+            writeln!(f, "{subject}: variable not set (strict mode): {name:?}{}", place.unwrap_or_default())?;
         }
         if self.0.len() > NAMES_SHOWN {
             writeln!(f, "and {} more", self.0.len() - NAMES_SHOWN)?;
         }
-        let name = self.0.first().map_or("", |(_, name)| name);
+        let name = self.0.first().map_or("", |((_, name), _)| name);
         write!(
             f,
             "Define each variable, or give it a default: ${{{name}:=default}}. To keep the text as it is, \
@@ -135,7 +136,10 @@ impl<'a> Substitution<'a> {
         if !self.variables.lenient && !expansion.unset.is_empty() {
             // A decrypted password may happen to hold `${…}`.
             let shown = |name: String| if secrets.any_holds_expression(&name) { MASK.into() } else { name };
-            self.unset.0.extend(expansion.unset.into_iter().map(|name| (subject.to_owned(), shown(name))));
+            for name in expansion.unset.into_iter().map(shown) {
+                let field = (self.unset.0.len() < NAMES_SHOWN).then(|| field_using(&object, &name)).flatten();
+                self.unset.0.insert((subject.to_owned(), name), field);
+            }
             return Ok(None);
         }
         let is_secret = !expansion.secret_results.is_empty() || secrets.any_is_in(&object);
@@ -165,6 +169,25 @@ impl<'a> Substitution<'a> {
 
     pub fn finish(self) -> Result<(), Error> {
         if self.unset.0.is_empty() { Ok(()) } else { Err(Error::Unset(self.unset)) }
+    }
+}
+
+/// The path of the first value that has an expression of this variable.
+fn field_using(value: &Value, name: &str) -> Option<String> {
+    let names_it = |expression: &str| {
+        let rest = expression.trim_start_matches('#').strip_prefix(name);
+        rest.is_some_and(|rest| !rest.starts_with(|c: char| c.is_alphanumeric() || c == '_'))
+    };
+    match value {
+        Value::String(text) => text.replace("$$", "").split("${").skip(1).any(names_it).then(String::new),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .find_map(|(index, it)| Some(format!("[{index}]{}", field_using(it, name)?))),
+        Value::Object(fields) => {
+            fields.iter().find_map(|(key, it)| Some(format!(".{key}{}", field_using(it, name)?)))
+        }
+        _ => None,
     }
 }
 

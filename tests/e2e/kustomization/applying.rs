@@ -156,3 +156,28 @@ async fn an_artifact_is_taken_from_any_kind_of_source() {
         assert_eq!(app.ready_at(&revision).await["lastAppliedOriginRevision"], "origin");
     }
 }
+
+#[tokio::test]
+async fn volumes_and_definitions_survive_force_and_a_folder_that_has_lost_its_manifests() {
+    let rig = Rig::start().await;
+    let definition = widget_crd(&[("v1", true)]);
+    let app = rig.deploy("app", json!({"force": true}), &[definition.clone(), volume("/one")]).await;
+    let uids = [rig.uid(&definition).await, rig.uid(&volume("")).await];
+    let rescoped = with(definition.clone(), json!({"spec": {"scope": "Cluster"}}));
+    for (objects, kind) in [
+        ([rescoped, volume("/one")], "CustomResourceDefinition/"),
+        ([definition.clone(), volume("/two")], "PersistentVolume/"),
+    ] {
+        rig.commit_objects("app", &objects).await;
+        assert!(app.failure("ReconciliationFailed", kind).await.contains("immutable"));
+    }
+    rig.commit(&[
+        ("app/objects.yaml", None),
+        ("app/kustomization.yaml", None),
+        ("app/README.md", Some("Empty")),
+    ])
+    .await;
+    app.condition_saying("PruneHeld", "lists no resources").await;
+    assert_eq!([rig.uid(&definition).await, rig.uid(&volume("")).await], uids);
+    assert!(rig.is_intact(&definition).await && rig.is_intact(&volume("")).await);
+}

@@ -124,3 +124,22 @@ async fn watches_heal_after_the_api_server_restarts() {
     rig.live_when(&a, |_| true).await;
     rig.app("app").update(&[config_map("a", "2")]).await;
 }
+
+#[tokio::test]
+async fn a_deleted_volume_and_a_deleted_pod_that_had_finished_wait_for_a_scheduled_run() {
+    let rig = Rig::start().await;
+    rig.cluster.apply(object("v1", "ServiceAccount", "default", json!({}))).await;
+    let deleted =
+        [volume("/data"), object("v1", "Pod", "once", deployment("once")["spec"]["template"].take())];
+    let app = rig.deploy("app", json!({}), &[&deleted[..], &[config_map("sentinel", "1")]].concat()).await;
+    rig.patch_status(&deleted[1], json!({"phase": "Succeeded"})).await;
+    for object in &deleted {
+        rig.patch(object, released()).await;
+        rig.delete(object).await;
+        rig.until_gone(object).await;
+    }
+    settle(&rig, &app, "sentinel").await;
+    assert!(rig.live(&deleted[0]).await.is_none() && rig.live(&deleted[1]).await.is_none());
+    app.reconcile().await;
+    assert!(rig.is_intact(&deleted[0]).await && rig.is_intact(&deleted[1]).await);
+}

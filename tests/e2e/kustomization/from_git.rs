@@ -113,3 +113,22 @@ async fn a_suspended_kustomization_follows_neither_git_nor_drift() {
     app.ready_at(&revision).await;
     assert!(rig.live(&config_map("b", "1")).await.is_some());
 }
+
+#[tokio::test]
+async fn a_burst_of_commits_collapses_to_the_newest() {
+    let mut rig = Rig::start().await;
+    let proxy = rig.behind_proxy().await;
+    let app = rig.deploy("app", json!({}), &[config_map("a", "0")]).await;
+    let release = tokio_util::sync::CancellationToken::new();
+    let gate = release.clone();
+    proxy.set_rule(move |request| request.dry_run.then(|| crate::support::Fault::HoldUntil(gate.clone())));
+    rig.requests();
+    let mut revision = String::new();
+    for value in ["1", "2", "3", "4", "5"] {
+        revision = rig.commit_objects("app", &[config_map("a", value)]).await;
+    }
+    release.cancel();
+    app.ready_at(&revision).await;
+    let writes = rig.object_requests().into_iter().filter(|request| request.starts_with("patch")).count();
+    assert!((1..=3).contains(&writes), "{writes} writes");
+}

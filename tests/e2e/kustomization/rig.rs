@@ -443,6 +443,12 @@ pub fn tenant(namespace: &str) -> [Value; 2] {
     [object("v1", "ServiceAccount", "tenant", json!({})), binding].map(|it| inside(namespace, it))
 }
 
+pub fn volume(path: &str) -> Value {
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": path}});
+    cluster_object("v1", "PersistentVolume", "volume", json!({"spec": spec}))
+}
+
 pub fn claim(name: &str) -> Value {
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     object("v1", "PersistentVolumeClaim", name, json!({"spec": spec}))
