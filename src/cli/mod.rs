@@ -80,7 +80,12 @@ fn shutdown_signal() -> std::io::Result<tokio_util::sync::CancellationToken> {
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
     // Each thread keeps a heap of its own, and builds have other threads.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    // Idle threads take turns, so regular builds would keep every thread of the largest burst alive.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_keep_alive(std::time::Duration::from_millis(250))
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(command);
     runtime.shutdown_background();
     outcome

@@ -125,7 +125,20 @@ async fn a_key_that_leaves_string_data_leaves_the_secret() {
 
 #[tokio::test]
 async fn an_artifact_is_taken_from_any_kind_of_source() {
-    let rig = Rig::start_with(&["--feature-gates=ExternalArtifact=true"], false).await;
+    take_artifacts_from_each_kind("--feature-gates=ExternalArtifact=true").await;
+}
+
+#[tokio::test]
+async fn any_kind_of_source_can_be_read_directly() {
+    take_artifacts_from_each_kind("--feature-gates=ExternalArtifact=true,DirectSourceFetch=true").await;
+}
+
+async fn take_artifacts_from_each_kind(gates: &str) {
+    let rig = Rig::start_with(&[gates], false).await;
+    rig.create("lost", json!({"sourceRef": {"name": "lost"}}))
+        .await
+        .failure("ArtifactFailed", r#""lost" not found"#)
+        .await;
     for (kind, plural) in [
         ("OCIRepository", "ocirepositories"),
         ("Bucket", "buckets"),

@@ -107,3 +107,32 @@ async fn a_spec_that_cannot_be_honoured_stalls_alone_and_by_name() {
     fixed.patch(json!({"spec": {"interval": "1h"}})).await;
     assert!(condition(&fixed.ready_at(&rig.publish().await).await, "Stalled").is_null());
 }
+
+#[tokio::test]
+async fn a_binding_that_needs_an_earlier_stage_and_a_malformed_cloud_credential_are_named() {
+    let rig = Rig::start().await;
+    let rules = json!([{"apiGroups": ["rbac.authorization.k8s.io"], "resources": ["roles", "rolebindings"], "verbs": ["get", "create", "patch"]}]);
+    let role = |name| object("rbac.authorization.k8s.io/v1", "Role", name, json!({"rules": rules}));
+    let [account, admin] = tenant(NS);
+    let binding = |name| {
+        with(admin.clone(), json!({"metadata": {"name": name}, "roleRef": {"kind": "Role", "name": name}}))
+    };
+    for object in [account, role("granter"), binding("granter")] {
+        rig.cluster.apply(object).await;
+    }
+    rig.commit_objects("app", &[role("new"), binding("new")]).await;
+    let app = rig.create("app", json!({"serviceAccountName": "tenant"})).await;
+    app.failure("ReconciliationFailed", "RoleBinding/default/new not found").await;
+    assert!(rig.live(&role("new")).await.is_none());
+
+    rig.cluster
+        .apply(object(
+            "v1",
+            "Secret",
+            "keys",
+            json!({"stringData": {"sops.azure-kv": "clientSecret: [canary"}}),
+        ))
+        .await;
+    app.patch(json!({"spec": {"decryption": {"provider": "sops", "secretRef": {"name": "keys"}}}})).await;
+    assert!(!app.failure("BuildFailed", r#"cannot import "sops.azure-kv""#).await.contains("canary"));
+}
