@@ -16,7 +16,7 @@ fn main() -> io::Result<()> {
     let folder = Path::new(&variable("OUT_DIR")).to_owned();
     let script = folder.join("hot.ld");
     fs::write(&script, linker_script(&fs::read_to_string(HOT_FUNCTIONS)?))?;
-    // The loader reads every relocation, and time zone tables alone have a megabyte of them unpacked.
+    // The loader reads every relocation, and packed they take far fewer pages.
     for argument in [format!("-T{}", script.display()), "-Wl,-z,pack-relative-relocs".into()] {
         if works(&argument, &folder)? {
             println!("cargo::rustc-link-arg-bins={argument}");

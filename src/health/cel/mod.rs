@@ -3,6 +3,7 @@
 mod cost;
 mod tree;
 mod types;
+mod zones;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -70,6 +71,7 @@ impl Expression {
                 return Err(format!("it is nested deeper than the limit of {DEEPEST_TREE} levels"));
             }
             check(&mut tree)?;
+            zones::rewrite(&mut tree);
             cost::meter(&mut tree);
             Ok(tree)
         });
@@ -86,6 +88,7 @@ impl Expression {
             let mut context = Context::with_env(Arc::new(environment));
             context.set_interrupt(&deadline);
             cost::install(&mut context, self.cost_limit)?;
+            zones::install(&mut context)?;
             for (name, value) in variables {
                 context.add_variable_from_value(name, to_cel(value));
             }
@@ -163,6 +166,9 @@ mod tests {
             "'A-b'.lowerAscii().replace('-', '.').split('.').join('/') == 'a/b' && '%d'.format([1]) == '1'",
             "sets.contains([1, 2], [1]) && base64.encode(b'a') == 'YQ==' && {'a': 1}.a == 1",
             "timestamp(status.at) + duration('1h') > timestamp(status.at) && timestamp(status.at).getHours() == 3",
+            "timestamp(status.at).getHours('Europe/Paris') == 4 && timestamp(status.at).getDate('US/Pacific') == 1",
+            "(timestamp(status.at) + duration('4800h')).getHours('Europe/Paris') == 5",
+            "timestamp(status.at).getMinutes('-00:30') == 34 && timestamp(status.at).getHours('02:00') == 5",
             "[?status.?phase].size() == 0 && [optional.of(1)].size() == 1 && type(spec.replicas) in [int, uint]",
             "status.phase == 'a' || true",
         ] {
@@ -177,6 +183,7 @@ mod tests {
             ("spec.replicas", "not a boolean"),
             ("spec.replicas ==", "failed to parse"),
             ("spec.password + 1 == 2", "failed to evaluate"),
+            ("timestamp(status.at).getHours(spec.password) == 2", "timezone cannot take its arguments"),
             ("int(spec.password) == 2", "failed to evaluate"),
         ] {
             let error = evaluate(text).unwrap_err();
