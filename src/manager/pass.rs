@@ -35,6 +35,8 @@ pub(super) struct Handle {
     pub recorder: Recorder,
     pub waker: Waker,
     pub jitter: f64,
+    /// Ends with the object's task.
+    pub life: Arc<()>,
     /// The newest version that this pass knows.
     pub latest: Option<Arc<Whole>>,
 }
@@ -150,7 +152,8 @@ impl<K: Managed> Pass<K> {
 impl Handle {
     pub fn emit(&self, object: &Whole, event: Event) {
         let (kind, key) = (self.followed.kind(), self.followed.key());
-        self.recorder.record(Subject::new(self.settings.component, kind, key, &object.metadata), event);
+        self.recorder
+            .record(Subject::new(self.settings.component, kind, key, &object.metadata, &self.life), event);
     }
 
     pub async fn set_finalizer(&mut self, is_wanted: bool) -> Result<(), Error> {

@@ -173,6 +173,7 @@ impl<C: Controller> Worker<C> {
             recorder: shared.recorder.clone(),
             waker: self.waker.clone(),
             jitter: shared.options.jitter,
+            life: Arc::default(),
             latest: None,
         }
     }

@@ -5,7 +5,7 @@ mod store;
 mod thinning;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -69,10 +69,13 @@ pub struct Subject {
     component: &'static str,
     #[serde(skip)]
     metadata: BTreeMap<String, String>,
+    /// What is remembered of its events is dropped when this ends.
+    #[serde(skip)]
+    life: Weak<()>,
 }
 
 impl Subject {
-    pub fn new(component: &'static str, kind: &Kind, key: &Key, object: &Metadata) -> Self {
+    pub fn new(component: &'static str, kind: &Kind, key: &Key, object: &Metadata, life: &Arc<()>) -> Self {
         let forwarded = object.annotations.iter().filter(|(key, _)| key.starts_with(EVENT_METADATA_PREFIX));
         Self {
             api_version: kind.api_version(),
@@ -82,6 +85,7 @@ impl Subject {
             uid: object.uid.clone(),
             resource_version: object.resource_version.clone(),
             component,
+            life: Arc::downgrade(life),
             metadata: forwarded.map(|(key, value)| (key.clone(), value.clone())).collect(),
         }
     }

@@ -19,7 +19,8 @@ const LONGEST_NAME_PREFIX: usize = 236;
 pub async fn store_all(client: Client, mut queue: Queue) {
     let (kind, mut thinner) = (Kind::namespaced::<core::Event>(), Thinner::default());
     while let Some(occurrence) = queue.recv().await {
-        let Some(series) = thinner.admit(&occurrence.subject.uid, &occurrence.event, Instant::now()) else {
+        let subject = (&*occurrence.subject.uid, &occurrence.subject.life);
+        let Some(series) = thinner.admit(subject, &occurrence.event, Instant::now()) else {
             continue;
         };
         let mut delays = RETRY_DELAYS.into_iter();

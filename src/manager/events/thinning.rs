@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use super::{Event, Severity};
@@ -13,6 +14,7 @@ const BURST: u32 = 25;
 const TRICKLE: Duration = Duration::from_secs(300);
 /// By then the whole burst is available again, and the server has let the Events expire.
 const FORGET_AFTER: Duration = TRICKLE.saturating_mul(BURST);
+const SWEEP: Duration = Duration::from_secs(60);
 
 /// One stored Event, which counts its repeats.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -30,6 +32,8 @@ struct Similar {
 }
 
 struct Source {
+    /// Ends with the object.
+    life: Weak<()>,
     /// When the allowance will be whole again. Each Event pushes it back.
     refilled_at: Instant,
     by_reason: HashMap<String, Similar>,
@@ -44,13 +48,24 @@ pub struct Thinner {
 
 impl Thinner {
     /// Counts the event, and returns its series if it should be written now.
-    pub fn admit(&mut self, uid: &str, event: &Event, now: Instant) -> Option<&mut Series> {
-        if self.swept_at.is_none_or(|swept| now > swept + FORGET_AFTER) {
-            self.sources.retain(|_, source| source.refilled_at + FORGET_AFTER > now);
+    pub fn admit(
+        &mut self,
+        (uid, life): (&str, &Weak<()>),
+        event: &Event,
+        now: Instant,
+    ) -> Option<&mut Series> {
+        if self.swept_at.is_none_or(|swept| now > swept + SWEEP) {
+            self.sources.retain(|_, source| {
+                source.life.strong_count() > 0 && source.refilled_at + FORGET_AFTER > now
+            });
             self.swept_at = Some(now);
         }
         let source = self.sources.entry((uid.into(), event.severity));
-        let source = source.or_insert_with(|| Source { refilled_at: now, by_reason: HashMap::new() });
+        let source = source.or_insert_with(|| Source {
+            life: life.clone(),
+            refilled_at: now,
+            by_reason: HashMap::new(),
+        });
         let fresh = || Similar {
             last: now,
             by_message: Vec::new(),
@@ -86,10 +101,16 @@ impl Similar {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{Arc, LazyLock};
+
     use super::*;
 
+    static LIFE: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+
     fn admit(thinner: &mut Thinner, message: impl ToString, at: Instant) -> Option<(u32, bool)> {
-        thinner.admit("uid", &Event::info("Reason", message.to_string()), at).map(|s| (s.count, s.combined))
+        thinner
+            .admit(("uid", &Arc::downgrade(&LIFE)), &Event::info("Reason", message.to_string()), at)
+            .map(|s| (s.count, s.combined))
     }
 
     #[test]
@@ -109,6 +130,19 @@ mod tests {
         assert_eq!((0..30).filter_map(|_| admit(&mut thinner, "same", now)).count(), 25);
         assert_eq!(admit(&mut thinner, "same", now + TRICKLE), Some((31, false)));
         assert_eq!(admit(&mut thinner, "same", now + TRICKLE), None);
-        assert!(thinner.admit("uid", &Event::error("Reason", "same"), now + TRICKLE).is_some());
+        assert!(
+            thinner
+                .admit(("uid", &Arc::downgrade(&LIFE)), &Event::error("Reason", "same"), now + TRICKLE)
+                .is_some()
+        );
+    }
+
+    #[test]
+    fn an_object_that_is_gone_is_forgotten() {
+        let (mut thinner, now) = (Thinner::default(), Instant::now());
+        thinner.admit(("gone", &Weak::new()), &Event::info("Reason", "last words"), now);
+        admit(&mut thinner, "same", now);
+        assert_eq!(admit(&mut thinner, "same", now + SWEEP * 2), Some((2, false)));
+        assert_eq!(thinner.sources.len(), 1);
     }
 }

@@ -245,3 +245,30 @@ async fn a_successor_is_found_under_another_parent_and_behind_a_changed_path() {
     assert_untouched(&rig, &claim("renamed"), &uids[0]).await;
     assert_untouched(&rig, &claim("moved"), &uids[1]).await;
 }
+
+#[tokio::test]
+async fn a_failed_review_of_a_tenants_rights_deletes_nothing() {
+    let mut rig = Rig::start().await;
+    let proxy = rig.behind_proxy().await;
+    let rbac = "rbac.authorization.k8s.io";
+    let binding = json!({
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": "tenant", "namespace": NS}],
+    });
+    rig.cluster.apply(object(&format!("{rbac}/v1"), "RoleBinding", "tenant", binding)).await;
+    let data = claim("data");
+    let old = rig.deploy("old", json!({}), std::slice::from_ref(&data)).await;
+    let uid = rig.uid(&data).await;
+    // The tenant is about to take over a Kustomization, and to point it at the claim.
+    rig.create("child", json!({"suspend": true, "path": "old"})).await;
+    rig.create("tenant", json!({"suspend": true, "serviceAccountName": "tenant"})).await;
+
+    proxy.set_rule(|it| (it.resource == "selfsubjectaccessreviews").then_some(Fault::Refuse(500)));
+    let child = kustomization("child", json!({"path": "new"}));
+    let folders = [("old", &[][..]), ("tenant", &[child]), ("new", std::slice::from_ref(&data))];
+    let revision = rig.commit_folders(&folders).await;
+    old.failure("PruneFailed", "cannot review the rights of ServiceAccount 'default/tenant'").await;
+    proxy.clear_rule();
+    assert_eq!(inventory(&old.ready_at(&revision).await), ["default_data__PersistentVolumeClaim"]);
+    assert_untouched(&rig, &data, &uid).await;
+}

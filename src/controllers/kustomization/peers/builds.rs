@@ -68,8 +68,10 @@ impl PeerBuilds {
         Some(build)
     }
 
-    pub fn forget_unused(&self) {
-        self.0.lock().retain(|_, (used, _)| used.elapsed() < KEPT_FOR);
+    pub fn forget_unused(&self, exists: impl Fn(&Key) -> bool) {
+        self.0
+            .lock()
+            .retain(|key, (used, _)| used.elapsed() < if exists(key) { KEPT_FOR } else { FRESH_FOR });
     }
 
     fn slot(&self, controller: &Kustomizations, key: &Key) -> SharedSlot {

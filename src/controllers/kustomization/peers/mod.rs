@@ -41,7 +41,7 @@ pub struct Survey<'a> {
     artifacts: HashMap<source::Name, Option<Artifact>>,
     /// By URL and digest, so that each is fetched, or fails, once.
     trees: HashMap<[String; 2], Option<Arc<ArtifactTree>>>,
-    /// Why a source could not be read. That is not the same as its having no artifact.
+    /// Why a source or a right could not be read. That is not the same as its absence.
     unanswered: Option<String>,
 }
 
@@ -53,8 +53,9 @@ impl<'a> Survey<'a> {
         cluster: &'a Cluster,
         artifact: Option<&Artifact>,
     ) -> Result<Self, Problem> {
-        let live = controller.directory.read(pass).ok_or_else(|| cannot_tell("their watch is down"))?.into();
-        controller.peer_builds.forget_unused();
+        let live =
+            Arc::new(controller.directory.read(pass).ok_or_else(|| cannot_tell("their watch is down"))?);
+        controller.peer_builds.forget_unused(|key| live.get(key).is_some());
         // An object moves in one commit, so those of our source are built at ours, whatever has come since.
         let own_source = source::name(&pass.key().namespace, &pass.spec.source_ref);
         let artifacts = artifact.map(|artifact| (own_source, Some(artifact.clone()))).into_iter().collect();

@@ -216,9 +216,16 @@ impl Family<'_, '_> {
         has_waited || is_commit_later().is_some()
     }
 
-    async fn may_write(&self, tenant: &Key, child: &Key) -> bool {
+    async fn may_write(&mut self, tenant: &Key, child: &Key) -> bool {
         let cluster = self.survey.controller.cluster.as_service_account(&tenant.namespace, &tenant.name);
-        cluster.client.may_patch(self.survey.pass.siblings().kind(), child).await.unwrap_or(false)
+        let answer = cluster.client.may_patch(self.survey.pass.siblings().kind(), child).await;
+        // A tenant that may not even ask has no such right. Any other failure says nothing.
+        if let Some(error) = answer.as_ref().err().filter(|error| !error.is_forbidden()) {
+            self.survey.unanswered.get_or_insert_with(|| {
+                format!("cannot review the rights of ServiceAccount '{tenant}': {error}")
+            });
+        }
+        answer.unwrap_or(false)
     }
 
     fn conclude(&self, stale: &Inventory) -> Peers {
