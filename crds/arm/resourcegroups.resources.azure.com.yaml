@@ -172,9 +172,14 @@ spec:
               type:
                 type: string
               unansweredSince:
-                description: When a request to create the resource was sent whose
-                  answer is not known.
+                description: When a write was sent whose answer is not known.
                 format: date-time
+                type: string
+              unansweredVerb:
+                description: The verb of that write. Absent means PUT.
+                enum:
+                - PUT
+                - DELETE
                 type: string
             type: object
         required:

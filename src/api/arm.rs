@@ -208,9 +208,12 @@ pub struct Tracking {
     pub managed_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operation: Option<Operation>,
-    /// When a request to create the resource was sent whose answer is not known.
+    /// When a write was sent whose answer is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unanswered_since: Option<Time>,
+    /// The verb of that write. Absent means PUT.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unanswered_verb: Option<Verb>,
 }
 
 /// Work that Azure has accepted and not finished. No other request is sent until it ends.

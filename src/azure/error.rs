@@ -103,6 +103,14 @@ impl Error {
             Self::Login(_) | Self::Unreachable(_) | Self::ForeignSubscription { .. } => false,
         }
     }
+
+    /// Whether the provider's answer went missing, as opposed to its answering with a failure.
+    pub fn is_silence(&self) -> bool {
+        match self {
+            Self::Refused(refusal) => matches!(refusal.status, 408 | 504),
+            other => matches!(other, Self::Unreadable(_)),
+        }
+    }
 }
 
 impl From<Refusal> for Error {

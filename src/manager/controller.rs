@@ -40,6 +40,9 @@ pub trait Controller: Send + Sync + 'static {
     /// Whether adding the finalizer is left to [`Pass::set_finalizer`].
     const CHOOSES_WHEN_TO_FINALIZE: bool = false;
 
+    /// A CRD whose status lacks this field is another operator's, and its objects are left alone.
+    const OWN_STATUS_FIELD: Option<&str> = None;
+
     fn settings(&self) -> Settings;
 
     /// False for an object that is to be left wholly alone, without so much as a claim.

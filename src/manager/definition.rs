@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Waker;
-use crate::cluster::{Client, Cluster, Error, Followed, Key, Kind, Scope, Summary};
+use crate::cluster::{Client, Cluster, Error, Fingerprint, Followed, Key, Kind, Scope, Summary};
 use crate::health::Status;
 
 /// How often to ask for a CRD that cannot be watched.
@@ -18,10 +18,13 @@ pub struct Definition {
     kind: Arc<Kind>,
     followed: Followed<Summary>,
     changed: Waker,
+    own_status_field: Option<&'static str>,
+    /// The version of the CRD whose schema was last read, and whether it has that field.
+    judged: Option<(Fingerprint, bool)>,
 }
 
 impl Definition {
-    pub fn follow(cluster: &Cluster, kind: &Arc<Kind>) -> Self {
+    pub fn follow(cluster: &Cluster, kind: &Arc<Kind>, own_status_field: Option<&'static str>) -> Self {
         let (key, changed) = (kind.definition(), Waker::default());
         let watch =
             cluster.watches.of(&Arc::new(Kind::custom_resource_definition()), Scope::Named(key.name.clone()));
@@ -31,6 +34,8 @@ impl Definition {
             kind: kind.clone(),
             followed: Followed::new(&watch, key, move |_, _| waker.wake()),
             changed,
+            own_status_field,
+            judged: None,
         }
     }
 
@@ -57,10 +62,34 @@ impl Definition {
     /// One that is being deleted counts: its objects have yet to be finalized.
     async fn is_installed(&mut self) -> Result<bool, Error> {
         match self.followed.read(&self.client).await {
-            Ok(crd) => Ok(crd.is_some_and(|crd| crd.terminating || crd.health.status == Status::Current)),
+            Ok(Some(crd)) if crd.terminating || crd.health.status == Status::Current => {
+                self.is_ours(crd.fingerprint).await
+            }
+            Ok(_) => Ok(false),
             Err(error) if error.is_forbidden() => self.client.offers(&self.kind, "list").await,
             Err(error) => Err(error),
         }
+    }
+
+    async fn is_ours(&mut self, version: Fingerprint) -> Result<bool, Error> {
+        let Some(field) = self.own_status_field else { return Ok(true) };
+        if let Some((_, is_ours)) = self.judged.filter(|(judged, _)| *judged == version) {
+            return Ok(is_ours);
+        }
+        let key = self.followed.key();
+        let crd: Value = self.client.get(self.followed.kind(), key).await?.unwrap_or_default();
+        let mut versions = crd["spec"]["versions"].as_array().into_iter().flatten();
+        let is_ours = versions.any(|version| {
+            version["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"][field].is_object()
+        });
+        if !is_ours {
+            tracing::warn!(
+                crd = key.name,
+                "The CRD has no status.{field}, so its objects are left to their own operator"
+            );
+        }
+        self.judged = Some((version, is_ours));
+        Ok(is_ours)
     }
 }
 

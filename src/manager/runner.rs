@@ -33,7 +33,7 @@ pub async fn run<C: Controller>(controller: C, shared: Shared) {
     let crew = Arc::new(Crew { controller, settings, shard, permits, passes, shared });
     let (shutdown, controller) = (&crew.shared.shutdown, crew.settings.name);
     let kind = Arc::new(Kind::namespaced::<C::Resource>());
-    let mut definition = Definition::follow(&crew.shared.cluster, &kind);
+    let mut definition = Definition::follow(&crew.shared.cluster, &kind, C::OWN_STATUS_FIELD);
     while shutdown.run_until_cancelled(definition.until_installed_is(true)).await.is_some() {
         tokio::select! {
             () = lead(&crew, &kind) => {}

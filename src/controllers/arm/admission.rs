@@ -3,8 +3,8 @@
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::blueprint::{self, Blueprint};
-use super::kinds::Azure;
+use super::blueprint::{self, Blueprint, Owner};
+use super::kinds::{self, Azure};
 use crate::api::arm::{ArmResource, ResourceGroup};
 use crate::azure::{Name, ResourceId};
 use crate::manager::webhooks::Admission;
@@ -51,9 +51,24 @@ fn validate<K: Azure<Spec: Clone + PartialEq>>(object: &K, old: Option<&K>) -> R
     let new = K::blueprint(&object.name_any(), object.spec())?;
     let managed = old.and_then(|old| K::tracking(&mut old.status()?.clone()).managed_id.clone());
     let Some((old, managed)) = old.zip(managed.and_then(|id| id.parse().ok())) else { return Ok(()) };
-    match changed_field(&new, K::blueprint(&old.name_any(), old.spec()).ok(), &managed) {
+    let before = K::blueprint(&old.name_any(), old.spec()).ok().filter(|it| !has_strayed(it, old, &managed));
+    let is_astray = before.is_none() && has_strayed(&new, old, &managed);
+    match changed_field(&new, before, &managed).or(is_astray.then_some("owner")) {
         Some(field) => Err(format!("spec.{field} cannot change: this object manages {managed}")),
         None => Ok(()),
+    }
+}
+
+/// Whether the owner is not the one that the resource was made under. A named owner is known by the
+/// owner reference, which changes only with a spec that stands for the managed id.
+fn has_strayed<K: Azure>(blueprint: &Blueprint, object: &K, managed: &ResourceId) -> bool {
+    match &blueprint.place {
+        Some((kind, Owner::Id(owner))) => !owner.child(kind, &blueprint.name).is_ok_and(|id| id == *managed),
+        Some((_, Owner::Object(owner))) => {
+            let kind = &kinds::served(owner.kind).name;
+            !object.owner_references().iter().any(|it| it.name == owner.name && it.kind == *kind)
+        }
+        None => false,
     }
 }
 

@@ -4,9 +4,11 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::settings::Settings;
+use super::unanswered::Unanswered;
 use crate::api::arm::{FINALIZER, OPERATOR_NAMESPACE, Tracking};
 use crate::azure::ResourceId;
 use crate::cluster::{Key, Watch, Whole};
@@ -68,10 +70,12 @@ impl Families {
 
 /// An operation that this operator will never poll does not count, or it would block for ever.
 fn busy_family(object: &Whole, settings: &Settings) -> Option<String> {
-    let (Tracking { operation, managed_id, .. }, metadata) = (object.status().ok()?, &object.metadata);
+    let (tracking, metadata) = (object.status::<Tracking>().ok()?, &object.metadata);
+    let is_busy = tracking.operation.is_some()
+        || Unanswered::of(&tracking).is_some_and(|it| it.is_recent(Timestamp::now()));
     let is_ours = metadata.annotations.get(OPERATOR_NAMESPACE) == Some(&settings.own_namespace);
-    operation.filter(|_| is_ours && metadata.finalizers.iter().any(|name| name == FINALIZER))?;
-    managed_id?.parse::<ResourceId>().ok()?.family()
+    let is_polled = is_ours && metadata.finalizers.iter().any(|name| name == FINALIZER);
+    tracking.managed_id.filter(|_| is_busy && is_polled)?.parse::<ResourceId>().ok()?.family()
 }
 
 impl Place {

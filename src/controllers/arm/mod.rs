@@ -13,6 +13,7 @@ mod plan;
 mod policy;
 mod reader;
 mod settings;
+mod unanswered;
 mod write;
 
 use std::marker::PhantomData;
@@ -90,6 +91,10 @@ struct Memory {
     unsaved: Option<Operation>,
     /// Whether this process has started or polled the stored operation.
     is_following: bool,
+    /// Azure has answered the last write, if only with a failure, so repeating it needs no wait.
+    may_repeat: bool,
+    /// This pass has left a write that may be running unseen, so the family must go on waiting.
+    keeps_place: bool,
     written: outputs::Written,
 }
 
@@ -133,6 +138,8 @@ impl<K: Azure> Mirror for Steps<K> {
     // Azure Service Operator's. In one namespace the two would make the same claim, so only one may run.
     const UPSTREAM: Upstream = Upstream::WithLease("controllers-leader-election-azinfra-generated");
     const WAITING_REASONS: &[&str] = failure::WAITING;
+    // Azure Service Operator's CRD of the same name lacks it.
+    const OWN_STATUS_FIELD: Option<&str> = Some("managedId");
 
     fn settings(&self) -> manager::Settings {
         let settings = &self.operator.settings;
@@ -216,6 +223,8 @@ impl<K: Azure> Mirror for Steps<K> {
 
     fn stand_down(&self, pass: &mut Pass<K>, memory: &mut Memory) {
         memory.appointment = None;
-        memory.place.take_if(|_| K::tracking(&mut pass.status).operation.is_none());
+        let is_busy =
+            std::mem::take(&mut memory.keeps_place) || K::tracking(&mut pass.status).operation.is_some();
+        memory.place.take_if(|_| !is_busy);
     }
 }

@@ -6,6 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::kinds::Azure;
+use super::unanswered::Unanswered;
 use super::{Memory, Operator};
 use crate::api::Time;
 use crate::api::arm::{Operation, Verb};
@@ -56,7 +57,8 @@ impl Operator {
     ) -> Step<Option<Followed>> {
         let tracking = K::tracking(&mut pass.status);
         if memory.unsaved.is_some() {
-            (tracking.operation, tracking.unanswered_since) = (memory.unsaved.clone(), None);
+            tracking.operation = memory.unsaved.clone();
+            Unanswered::store(None, tracking);
             pass.save().await?;
             memory.unsaved = None;
         }
@@ -95,7 +97,8 @@ impl Operator {
         let may_go_on =
             result.as_ref().is_none_or(|it| it.as_ref().is_err_and(azure::Error::may_have_been_accepted));
         if may_go_on && operation.verb == Verb::Put && tracking.id.is_none() {
-            tracking.unanswered_since = Some(Time::now());
+            Unanswered::store(Some(Unanswered::now(Verb::Put)), tracking);
+            memory.may_repeat = true;
         }
         (tracking.operation, memory.place, memory.appointment) = (None, None, None);
         Ok(Some(Followed::Ended(operation, result)))
@@ -114,7 +117,8 @@ pub async fn record<K: Azure>(
     let Ticket { polling, url, retry_after } = ticket;
     let operation = Operation { verb, polling, url, generation, revision: revision.into(), next_poll_time };
     let tracking = K::tracking(&mut pass.status);
-    (tracking.operation, tracking.unanswered_since) = (Some(operation.clone()), None);
+    tracking.operation = Some(operation.clone());
+    Unanswered::store(None, tracking);
     (memory.unsaved, memory.is_following) = (Some(operation), true);
     pass.save().await?;
     memory.unsaved = None;

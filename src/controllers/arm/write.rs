@@ -1,7 +1,5 @@
 //! The requests that change something in Azure.
 
-use std::time::Duration;
-
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
@@ -9,15 +7,14 @@ use super::failure::Reason;
 use super::kinds::Azure;
 use super::operation::{self, Followed};
 use super::plan::{self, Plan};
+use super::unanswered::{Fate, Unanswered};
 use super::{Memory, Operator, blueprint, body};
-use crate::api::Time;
+
 use crate::api::arm::{ArmKind, Verb};
+use crate::api::conditions::ConditionStatus;
 use crate::azure::{self, Client, Started, Target};
 use crate::manager::Pass;
 use crate::manager::mirror::{Failure, Plan as _, Progress, Retry, Step};
-
-/// How long a resource may take to appear after a request to create it whose answer was lost.
-const TIME_TO_APPEAR: Duration = Duration::from_secs(600);
 
 impl Operator {
     pub(super) async fn put<K: Azure>(
@@ -27,25 +24,27 @@ impl Operator {
         plan: &Plan,
     ) -> Step<Progress> {
         let Plan { client, target, .. } = plan;
+        match fate(pass, memory, client, (Verb::Put, target)).await? {
+            Fate::Running => {
+                // Which revision that request carried is not known, so the plan is sent after it.
+                let ticket = client.ticket_for_state(target)?;
+                return operation::record(pass, memory, (Verb::Put, ""), ticket).await;
+            }
+            Fate::Unknown if !memory.may_repeat => return Ok(Progress::Running(None)),
+            _ => {}
+        }
         if let Some(queued) = self.wait_for_turn(pass, memory, client, (Verb::Put, &target.id)) {
             return Ok(queued);
         }
-        let tracking = K::tracking(&mut pass.status);
-        let (must_be_new, unanswered) =
-            (tracking.managed_id.is_none() && !plan.adopts, tracking.unanswered_since);
+        let must_be_new = K::tracking(&mut pass.status).managed_id.is_none() && !plan.adopts;
         let omits_children = plan.preserve.iter().any(|path| body::find(&plan.body, path).is_none());
         let mut body = plan.body.clone();
-        if (must_be_new || omits_children || unanswered.is_some())
+        if (must_be_new || omits_children)
             && let Some(live) = registering(client, client.get(target).await).await?
         {
             if must_be_new {
                 let message = format!("{} exists already; spec.adopt allows taking it over", target.id);
                 return Err(Reason::AlreadyExists.because(message).into());
-            }
-            if unanswered.is_some() && !azure::is_settled(&live) {
-                // Which revision that request carried is not known, so the plan is sent after it.
-                let ticket = client.ticket_for_state(target)?;
-                return operation::record(pass, memory, (Verb::Put, ""), ticket).await;
             }
             body::preserve(&mut body, &live, &plan.preserve)
                 .map_err(|fault| Reason::InvalidSpec.because(fault))?;
@@ -65,20 +64,21 @@ impl Operator {
         let client = self.identity(pass, memory).await?.client;
         client.check_subscription(&target.id)?;
         self.recall_secrets(pass, memory).await?;
+        let lost = Unanswered::of(K::tracking(&mut pass.status));
         // ARM may hide a resource until it is made, and a DELETE that comes sooner would miss it.
-        let sent = K::tracking(&mut pass.status).unanswered_since;
-        let earliest = Timestamp::now().checked_sub(TIME_TO_APPEAR).unwrap_or(Timestamp::MIN);
-        if sent.is_some_and(|sent| sent > earliest.into()) {
-            if !client.get(&target).await?.is_some_and(|live| azure::is_settled(&live)) {
-                return Ok(Progress::Running(None));
-            }
-            K::tracking(&mut pass.status).unanswered_since = None;
+        let may_repeat = memory.may_repeat && lost.is_some_and(|lost| lost.verb == Verb::Delete);
+        match fate(pass, memory, &client, (Verb::Delete, &target)).await? {
+            Fate::Running => return Ok(Progress::Running(None)),
+            Fate::Unknown if !may_repeat => return Ok(Progress::Running(None)),
+            _ => {}
         }
         if let Some(queued) = self.wait_for_turn(pass, memory, &client, (Verb::Delete, &target.id)) {
             return Ok(queued);
         }
-        pass.commit().await?;
-        match client.delete(&target).await? {
+        announce(pass, Some(Unanswered::now(Verb::Delete)), &target).await?;
+        let started = client.delete(&target).await;
+        note_answer(pass, memory, Verb::Delete, &started);
+        match started? {
             Started::Done => Ok(Progress::Done),
             Started::Running(ticket) => operation::record(pass, memory, (Verb::Delete, ""), ticket).await,
         }
@@ -101,7 +101,27 @@ impl Operator {
     }
 }
 
-/// Stores the id, and then sends the PUT.
+/// Looks what has become of the last write, if its answer was lost. `next` is the write that waits for it.
+async fn fate<K: Azure>(
+    pass: &mut Pass<K>,
+    memory: &mut Memory,
+    client: &Client,
+    (next, target): (Verb, &Target),
+) -> Step<Fate> {
+    let tracking = K::tracking(&mut pass.status);
+    let Some(write) = Unanswered::of(tracking) else { return Ok(Fate::Ended) };
+    let live = registering(client, client.get(target).await).await.inspect_err(|error| {
+        let is_retried_soon = Failure::from(error.clone()).retry == Retry::Slow;
+        memory.keeps_place = is_retried_soon && !memory.may_repeat && write.is_recent(Timestamp::now());
+    })?;
+    let fate = write.fate(tracking.id.is_some(), live.as_ref(), next, Timestamp::now());
+    if fate == Fate::Ended {
+        Unanswered::store(None, tracking);
+    }
+    memory.keeps_place = fate == Fate::Running || (fate == Fate::Unknown && !memory.may_repeat);
+    Ok(fate)
+}
+
 async fn send<K: Azure>(
     pass: &mut Pass<K>,
     memory: &mut Memory,
@@ -110,29 +130,23 @@ async fn send<K: Azure>(
 ) -> Step<Progress> {
     let Plan { client, target, .. } = plan;
     let tracking = K::tracking(&mut pass.status);
-    let (managed, unanswered) = (tracking.managed_id.clone(), tracking.unanswered_since);
-    tracking.managed_id.get_or_insert_with(|| target.id.to_string());
-    tracking.unanswered_since = tracking.id.is_none().then(Time::now);
-    let committed = pass.commit().await.and_then(|mut stored| {
-        let message =
-            "the CRD drops status.managedId, so the resource could never be deleted: install Lockstep's CRD";
-        let is_stored = K::tracking(&mut stored).managed_id.is_some();
-        is_stored.then_some(()).ok_or_else(|| Failure::new(Retry::Fatal, "Failed", message).into())
-    });
-    if let Err(halt) = committed {
-        let tracking = K::tracking(&mut pass.status);
-        (tracking.managed_id, tracking.unanswered_since) = (managed, unanswered);
-        // Nothing was sent, and a later deletion must not wait for it.
-        return pass.save().await.map_err(Into::into).and(Err(halt));
-    }
+    let (managed, earlier) = (tracking.managed_id.clone(), Unanswered::of(tracking));
+    // A sync repeats what Azure has, and must not cost a write to the status.
+    let is_sync =
+        managed.is_some() && tracking.readiness.ready().is_some_and(|it| it.status == ConditionStatus::True);
+    announce(pass, if is_sync { earlier } else { Some(Unanswered::now(Verb::Put)) }, target).await?;
     let started = registering(client, client.put(target, body).await).await;
+    note_answer(pass, memory, Verb::Put, &started);
     let tracking = K::tracking(&mut pass.status);
     match &started {
-        Ok(_) => tracking.unanswered_since = None,
+        Ok(_) => {}
         Err(error) if error.may_have_been_accepted() => {}
-        Err(azure::Error::Refused(refusal)) if refusal.status < 300 => tracking.unanswered_since = unanswered,
+        Err(azure::Error::Refused(refusal)) if refusal.status < 300 => Unanswered::store(earlier, tracking),
         // Nothing was made. Whatever has this id, now or later, is somebody else's.
-        Err(_) => (tracking.managed_id, tracking.unanswered_since) = (managed, unanswered),
+        Err(_) => {
+            tracking.managed_id = managed;
+            Unanswered::store(earlier, tracking);
+        }
     }
     match started? {
         Started::Done => Ok(Progress::Done),
@@ -140,6 +154,38 @@ async fn send<K: Azure>(
             operation::record(pass, memory, (Verb::Put, plan.revision()), ticket).await
         }
     }
+}
+
+/// Stores the id and the write that is about to be sent, since the process may die before the answer.
+async fn announce<K: Azure>(pass: &mut Pass<K>, write: Option<Unanswered>, target: &Target) -> Step<()> {
+    let tracking = K::tracking(&mut pass.status);
+    let before = tracking.clone();
+    tracking.managed_id.get_or_insert_with(|| target.id.to_string());
+    Unanswered::store(write, tracking);
+    let committed = pass.commit().await.and_then(|mut stored| {
+        let message =
+            "the CRD drops status.managedId, so the resource could never be deleted: install Lockstep's CRD";
+        let is_stored = K::tracking(&mut stored).managed_id.is_some();
+        is_stored.then_some(()).ok_or_else(|| Failure::new(Retry::Fatal, "Failed", message).into())
+    });
+    if committed.is_err() {
+        // Nothing was sent, and no later write must wait for it.
+        *K::tracking(&mut pass.status) = before;
+        pass.save().await?;
+    }
+    committed
+}
+
+fn note_answer<K: Azure>(
+    pass: &mut Pass<K>,
+    memory: &mut Memory,
+    verb: Verb,
+    answer: &Result<Started, azure::Error>,
+) {
+    let lost = answer.as_ref().err().filter(|error| error.may_have_been_accepted());
+    Unanswered::store(lost.map(|_| Unanswered::now(verb)), K::tracking(&mut pass.status));
+    memory.may_repeat = !lost.is_some_and(azure::Error::is_silence);
+    memory.keeps_place = !memory.may_repeat;
 }
 
 /// Passes `answer` on. If it is about a provider that is not registered, the next try may find it so.

@@ -47,6 +47,7 @@ impl<M: Mirror> Controller for Mirrored<M> {
     type Memory = Memory<M::Memory>;
 
     const UPSTREAM: Upstream = M::UPSTREAM;
+    const OWN_STATUS_FIELD: Option<&str> = M::OWN_STATUS_FIELD;
 
     // An object that has never had its inputs is free to go.
     const CHOOSES_WHEN_TO_FINALIZE: bool = true;

@@ -25,6 +25,9 @@ pub trait Mirror: Send + Sync + 'static {
 
     const UPSTREAM: Upstream;
 
+    /// See [`super::Controller::OWN_STATUS_FIELD`].
+    const OWN_STATUS_FIELD: Option<&str>;
+
     /// The reasons of failures that only wait for something that [`Self::resolve`] reads.
     const WAITING_REASONS: &[&str];
 

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::fake::{Azure, Reply};
 use super::rig::*;
+use crate::support::{Fault, Proxy};
 
 fn using(secret: &str, name: &str) -> Value {
     with(account(name), annotation("serviceoperator.azure.com/credential-from", secret))
@@ -136,4 +137,38 @@ async fn a_bad_setting_stops_the_controller_from_starting_and_is_named() {
         assert!(!rig.controller().wait_for_exit().await.success());
         assert!(rig.controller().log().contains(complaint), "{name}={value}");
     }
+}
+
+#[tokio::test]
+async fn a_credential_that_cannot_be_read_does_not_fall_through() {
+    let mut rig = Rig::without_controller().await;
+    let proxy = Proxy::start(&rig.cluster.plane).await;
+    rig.environment.push(("KUBECONFIG", proxy.kubeconfig().display().to_string()));
+    proxy.set_rule(|request| (request.resource == "secrets").then_some(Fault::Refuse(403)));
+    rig.restart();
+    rig.apply(credential("aso-credential", "namespace", json!({}))).await;
+    rig.refused(account("a"), "Failed").await;
+    assert!(rig.azure.is_untouched());
+    proxy.clear_rule();
+    rig.until(&account("a"), "Succeeded").await;
+    assert_eq!(token_of(&rig, "a"), "canary-token-namespace");
+}
+
+#[tokio::test]
+async fn a_copy_of_a_workload_identity_in_another_namespace_does_not_borrow_its_token() {
+    let (mut rig, other) = (Rig::without_controller().await, Rig::without_controller().await);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "assertion").unwrap();
+    rig.environment.extend([
+        ("AZURE_FEDERATED_TOKEN_FILE", file.path().display().to_string()),
+        ("AZURE_WORKLOAD_IDENTITY_NAMESPACES", rig.namespace.clone()),
+        ("AZURE_TARGET_NAMESPACES", format!("{},{}", rig.namespace, other.namespace)),
+    ]);
+    rig.restart();
+    for namespace in [&rig, &other] {
+        namespace.apply(credential("aso-credential", "ids", json!({"AZURE_CLIENT_SECRET": null}))).await;
+    }
+    rig.deploy(account("a")).await;
+    other.refused(account("b"), "CredentialNotSupported").await;
+    assert_eq!(rig.writes(), ["PUT a"]);
 }

@@ -44,7 +44,7 @@ fn the_crds_are_stored_as_printed_and_come_with_nothing_else() {
 }
 
 #[tokio::test]
-async fn another_operators_crd_is_not_replaced_and_nothing_is_created_under_it() {
+async fn another_operators_crd_is_not_replaced_and_its_objects_are_left_alone() {
     let mut definitions = crds::of_arm();
     let status = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties";
     definitions[1].pointer_mut(status).unwrap().as_object_mut().unwrap().remove("managedId");
@@ -57,9 +57,13 @@ async fn another_operators_crd_is_not_replaced_and_nothing_is_created_under_it()
         let complaint = String::from_utf8(output.unwrap().stderr).unwrap();
         assert_eq!(complaint.contains("conflict"), arguments.contains(&"crds/arm"), "{complaint}");
     }
+    let theirs = rig.apply(rig::group("g")).await;
     rig.restart();
-    rig::assert_mentions(&rig.refused(rig::group("g"), "Failed").await, "status.managedId");
-    assert_eq!(rig.writes(), [""; 0]);
+    rig.deploy(rig::account("a")).await;
+    let log = rig.controller();
+    eventually("a warning", async || log.log().contains("has no status.managedId")).await;
+    assert_eq!(rig.get(&theirs).await.unwrap(), theirs);
+    assert_eq!(rig.writes(), ["PUT a"]);
 }
 
 /// The controller has only the rights, and runs with the arguments, that `config/arm` gives it.

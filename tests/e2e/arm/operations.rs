@@ -33,37 +33,93 @@ async fn sigkill_during_a_create_and_during_a_delete_sends_nothing_twice() {
     assert_eq!(rig.in_azure(&id_of(ACCOUNTS, "a")), None);
 }
 
-/// Kills the controller after Azure has accepted the PUT of `a`, and before the operation is stored.
-async fn kill_before_the_operation_is_stored(rig: &mut Rig, style: Style) -> Value {
+/// Kills the controller after Azure has accepted the write that `cause` leads to, and before the
+/// operation is stored.
+async fn kill_before_the_answer(rig: &mut Rig, object: &Value, style: Style, cause: impl AsyncFnOnce(&Rig)) {
     let proxy = Proxy::start(&rig.cluster.plane).await;
     rig.environment.push(("KUBECONFIG", proxy.kubeconfig().display().to_string()));
-    rig.restart();
-    rig.azure.state().slow.insert("a".into(), style);
+    rig.kill();
+    cause(rig).await;
+    rig.azure.state().slow.insert(object["metadata"]["name"].as_str().unwrap().into(), style);
     let (accepted, never) = (CancellationToken::new(), CancellationToken::new());
     let (signal, gate) = (accepted.clone(), accepted.clone());
     rig.azure.state().late_rule = Some(Box::new(move |request| {
-        (request.method == Method::PUT).then(|| signal.cancel());
+        (request.method != Method::GET).then(|| signal.cancel());
         None
     }));
     proxy.set_rule(move |_| gate.is_cancelled().then(|| Fault::HoldUntil(never.clone())));
-    let object = rig.apply(account("a")).await;
-    eventually("the PUT", async || accepted.is_cancelled()).await;
+    rig.restart();
+    eventually("the write", async || accepted.is_cancelled()).await;
     rig.kill();
     rig.environment.pop();
     rig.azure.state().slow.clear();
-    assert_eq!(rig.get(&object).await.unwrap()["status"]["operation"], Value::Null);
-    object
+    assert_eq!(rig.get(object).await.unwrap()["status"]["operation"], Value::Null);
+}
+
+async fn kill_before_the_operation_is_stored(rig: &mut Rig, style: Style) -> Value {
+    kill_before_the_answer(rig, &account("a"), style, async |rig| drop(rig.apply(account("a")).await)).await;
+    account("a")
+}
+
+/// Lets the controller look at `a` a few times, and then ends its operation.
+async fn finish_after_a_while(rig: &Rig) {
+    rig.until_more(3, is(Method::GET, "a")).await;
+    rig.azure.state().finish("a", Ok(()));
 }
 
 #[tokio::test]
-async fn a_create_whose_answer_died_with_the_process_is_awaited_before_it_is_repeated() {
-    let mut rig = Rig::without_controller().await;
-    let object = kill_before_the_operation_is_stored(&mut rig, Style::AsyncOperation).await;
-    rig.restart();
+async fn a_write_whose_answer_died_with_the_process_is_awaited_before_it_is_repeated() {
+    for style in [Style::AsyncOperation, Style::Location] {
+        let mut rig = Rig::without_controller().await;
+        let object = kill_before_the_operation_is_stored(&mut rig, style).await;
+        rig.restart();
+        finish_after_a_while(&rig).await;
+        rig.until(&object, "Succeeded").await;
+
+        let edit = async |rig: &Rig| drop(rig.patch(&object, retagged("2")).await);
+        kill_before_the_answer(&mut rig, &object, style, edit).await;
+        rig.restart();
+        finish_after_a_while(&rig).await;
+        if style == Style::Location {
+            // Such an update never shows, so only time ends the wait.
+            rig.patch_status(&object, json!({"unansweredSince": "2020-01-01T00:00:00Z"})).await;
+        }
+        rig.until(&object, "Succeeded").await;
+
+        kill_before_the_answer(&mut rig, &object, style, async |rig| rig.delete(&object).await).await;
+        rig.restart();
+        finish_after_a_while(&rig).await;
+        rig.until_gone(&object).await;
+        assert_eq!(rig.azure.state().overlaps, [""; 0]);
+        assert_eq!(rig.in_azure(&id_of(ACCOUNTS, "a")), None);
+    }
+}
+
+#[tokio::test]
+async fn a_timeout_keeps_the_write_and_its_parent_waiting_and_a_server_error_does_not() {
+    let mut rig = Rig::start().await;
+    let network = rig.deploy(resource(NETWORKS, "net", json!({"armId": group_id("existing")}))).await;
+    rig.azure.state().slow.insert("a".into(), Style::Location);
+    let timeout = Reply::error(504, "GatewayTimeout", "no answer from the provider");
+    rig.azure.state().late_rule = Some(Box::new(move |it| is(Method::PUT, "a")(it).then(|| timeout.clone())));
+    let subnet = resource(&format!("{NETWORKS}/subnets"), "a", json!({"armId": id_of(NETWORKS, "net")}));
+    rig.refused(subnet.clone(), "GatewayTimeout").await;
+    rig.patch(&network, retagged("2")).await;
+    rig.until(&network, "Reconciling").await;
     rig.until_more(3, is(Method::GET, "a")).await;
-    rig.azure.state().finish("a", Ok(()));
-    rig.until(&object, "Succeeded").await;
+    rig.restart();
+    rig.azure.state().slow.clear();
+    rig.azure.state().late_rule = None;
+    finish_after_a_while(&rig).await;
+    for object in [&subnet, &network] {
+        rig.until(object, "Succeeded").await;
+    }
     assert_eq!(rig.azure.state().overlaps, [""; 0]);
+
+    rig.fail(is(Method::PUT, "b"), Reply::error(500, "InternalServerError", "try again"));
+    rig.refused(account("b"), "InternalServerError").await;
+    rig.heal();
+    rig.until(&account("b"), "Succeeded").await;
 }
 
 #[tokio::test]

@@ -72,7 +72,13 @@ async fn names_are_defaulted_specs_checked_and_a_managed_id_is_fixed() {
     let (mut rig, folder) = (Rig::without_controller().await, tempfile::tempdir().unwrap());
     let held = json!({"metadata": {"finalizers": ["example.com/hold"]}, "spec": {"apiVersion": "invalid"}});
     let early = rig.apply(with(account("early"), held)).await;
+    rig.restart();
+    let owned_by = |group| json!({"spec": {"owner": {"armId": group_id(group)}}});
+    let strayed = rig.deploy(account("strayed")).await;
+    rig.patch(&strayed, owned_by("other")).await;
     serving(&mut rig, "both", folder.path()).await;
+    assert_denied(rig.try_patch(&strayed, owned_by("third")).await, "spec.owner cannot change");
+    rig.until(&rig.patch(&strayed, owned_by("existing")).await, "Succeeded").await;
     rig.patch(&early, json!({"metadata": {"finalizers": null}})).await;
 
     assert_denied(
