@@ -124,6 +124,9 @@ pub enum Error {
     /// The pass is tried again with back-off.
     #[error(transparent)]
     Failed(Box<dyn std::error::Error + Send + Sync>),
+    /// The status says so already. The pass is tried again with back-off, but no later than `retry_by`.
+    #[error("{message}")]
+    Reported { message: String, retry_by: Option<Instant> },
 }
 
 impl From<cluster::Error> for Error {

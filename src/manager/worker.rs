@@ -131,9 +131,11 @@ impl<C: Controller> Worker<C> {
                         (PassResult::Requeue, Some(Next::At(began)))
                     }
                     Error::Superseded => (PassResult::Requeue, Some(Next::At(Instant::now() + delay))),
-                    Error::Failed(error) => {
+                    Error::Failed(_) | Error::Reported { .. } => {
                         tracing::error!(%error, "Reconciliation failed, and will be tried again");
-                        (PassResult::Error, Some(Next::At(Instant::now() + delay)))
+                        let limit =
+                            if let Error::Reported { retry_by, .. } = error { retry_by } else { None };
+                        (PassResult::Error, Some(Next::earliest([Some(Instant::now() + delay), limit])))
                     }
                 }
             }
@@ -266,7 +268,7 @@ impl<C: Controller> Worker<C> {
                     conditions.set(READY, ConditionStatus::False, "Failed", &error.to_string(), stamp);
                 }
             }
-            Ok(_) => {}
+            Ok(_) | Err(Error::Reported { .. }) => {}
         }
         if C::Resource::conditions(&mut pass.status).is_some_and(|conditions| conditions.is_true(STALLED)) {
             self.crew.passes.stalls.inc();

@@ -168,7 +168,7 @@ impl From<Error> for Halt {
     fn from(error: Error) -> Self {
         match error {
             Error::Superseded => Self::Superseded,
-            Error::Failed(error) => Failure::unclassified(error).into(),
+            Error::Failed(_) | Error::Reported { .. } => Failure::unclassified(error).into(),
         }
     }
 }
