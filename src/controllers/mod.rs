@@ -6,6 +6,7 @@ pub mod git_repository;
 pub mod kustomization;
 pub mod resource_group;
 pub mod rsync_finalizer;
+pub mod sources;
 
 use std::convert::Infallible;
 
@@ -15,10 +16,11 @@ use crate::manager::Manager;
 use crate::render::Renderer;
 use crate::source::{ArtifactOptions, Artifacts};
 use crate::{kustomize, manifest, source};
-use git_repository::{GitRepositories, StorageArgs};
+use git_repository::GitRepositories;
 use kustomization::Kustomizations;
 use resource_group::ResourceGroups;
 use rsync_finalizer::Syncers;
+use sources::{Shelf, StorageArgs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Name {
@@ -104,11 +106,15 @@ impl Limits {
 pub async fn register(manager: &mut Manager, options: Options) {
     let (cluster, limits) = (manager.cluster().clone(), options.limits);
     let mut storage = None;
-    if options.controllers.contains(&Name::GitRepository) {
-        let started =
-            GitRepositories::start(cluster.client.clone(), &options.storage, limits.of_artifacts()).await;
-        storage = started.as_ref().ok().map(|controller| controller.storage().clone());
-        manager.register(started);
+    let needs_shelf = [Name::GitRepository];
+    if needs_shelf.iter().any(|name| options.controllers.contains(name)) {
+        let shelf = Shelf::open(&options.storage, limits.of_artifacts()).await;
+        storage = shelf.as_ref().ok().map(|shelf| shelf.storage().clone());
+        if options.controllers.contains(&Name::GitRepository) {
+            let new =
+                |shelf: Shelf| shelf.controller(GitRepositories::new(cluster.client.clone(), shelf.clone()));
+            manager.register(shelf.clone().map(new));
+        }
     }
     if options.controllers.contains(&Name::ResourceGroup) {
         let is_confined = options.kustomization.no_cross_namespace_refs;

@@ -7,6 +7,7 @@ use super::{ControlPlane, Error, ROOT};
 use crate::api::git_repository::GitRepository;
 use crate::cluster::{Cluster, Key};
 use crate::controllers::git_repository::GitRepositories;
+use crate::controllers::sources::{Shelf, SourceController};
 use crate::controllers::{self, Name};
 use crate::manager::{self, Controller, Manager, Next, Pass, Settings};
 
@@ -25,9 +26,9 @@ pub async fn manager(
     options.controllers = vec![Name::Kustomization];
     if has_stand_in {
         let client = manager.cluster().client.clone();
-        let controller =
-            GitRepositories::start(client, &options.storage, options.limits.of_artifacts()).await;
-        manager.register(controller.map(ExceptStandIn));
+        let shelf = Shelf::open(&options.storage, options.limits.of_artifacts()).await;
+        let new = |shelf: Shelf| shelf.controller(GitRepositories::new(client, shelf.clone()));
+        manager.register(shelf.map(new).map(ExceptStandIn));
     } else {
         options.controllers.push(Name::GitRepository);
     }
@@ -36,11 +37,11 @@ pub async fn manager(
 }
 
 /// Serves the GitRepositories that a folder declares, and leaves alone the one that is the folder.
-struct ExceptStandIn(GitRepositories);
+struct ExceptStandIn(SourceController<GitRepositories>);
 
 impl Controller for ExceptStandIn {
     type Resource = GitRepository;
-    type Memory = <GitRepositories as Controller>::Memory;
+    type Memory = <SourceController<GitRepositories> as Controller>::Memory;
 
     fn settings(&self) -> Settings {
         self.0.settings()

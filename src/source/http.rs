@@ -5,6 +5,7 @@ use tokio::sync::OnceCell;
 use url::{Host, Url};
 
 use super::blocking;
+pub use super::route::{InvalidRoute, Proxy, Route};
 use crate::cause::root_cause;
 use crate::http_client;
 pub use crate::http_client::{Redirects, install_tls_provider};
@@ -33,9 +34,13 @@ impl Clients {
         url: &Url,
         adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
     ) -> reqwest::Result<Client> {
-        let builder = http_client::builder(self.redirects);
-        let builder = adjust(if may_use_proxy(url) { builder } else { builder.no_proxy() });
+        let builder = adjust(self.builder(url));
         blocking(move || builder.build()).await
+    }
+
+    pub(super) fn builder(&self, url: &Url) -> ClientBuilder {
+        let builder = http_client::builder(self.redirects);
+        if may_use_proxy(url) { builder } else { builder.no_proxy() }
     }
 }
 

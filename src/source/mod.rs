@@ -10,6 +10,7 @@ mod ignore;
 mod limits;
 mod pack;
 mod remote_bases;
+mod route;
 mod server;
 mod storage;
 mod tree;

@@ -1,7 +1,7 @@
 //! What a spec asks for.
 
-use super::failure::Failure;
 use crate::api::git_repository::{GitProvider, GitReference, GitRepositorySpec};
+use crate::controllers::sources::Failure;
 use crate::source::git::{Reference, Remote};
 
 /// Flux's default, whatever the remote's own default branch is.
@@ -24,10 +24,13 @@ pub(super) fn target(spec: &GitRepositorySpec) -> Result<(Remote, Reference), Fa
     ];
     let unsupported: Vec<_> = fields.into_iter().filter_map(|(field, used)| used.then_some(field)).collect();
     match reference {
-        Some(reference) if unsupported.is_empty() => {
-            Ok((Remote::parse(&spec.url).map_err(Failure::Url)?, reference))
-        }
-        _ => Err(Failure::Unsupported(unsupported)),
+        Some(reference) if unsupported.is_empty() => Ok((
+            Remote::parse(&spec.url).map_err(|cause| {
+                Failure::fetch("URLInvalid", format!("cannot use spec.url: {cause}")).stalling()
+            })?,
+            reference,
+        )),
+        _ => Err(Failure::unsupported(&unsupported)),
     }
 }
 
@@ -90,7 +93,7 @@ mod tests {
             ("sparseCheckout", json!(["a"])),
         ] {
             let failure = target_of(json!({field: value})).unwrap_err();
-            assert!(failure.stalls() && failure.to_string().contains(&format!("spec.{field}")), "{failure}");
+            assert!(failure.stalls && failure.message.contains(&format!("spec.{field}")), "{failure:?}");
         }
         assert!(target_of(json!({"provider": "generic", "recurseSubmodules": false, "include": []})).is_ok());
     }
@@ -101,8 +104,8 @@ mod tests {
             ["https://user:hunter2@", "https://user:hunter2/x@git.test", "https://git.test/r?t=hunter2"]
         {
             let failure = target_of(json!({"url": url})).unwrap_err();
-            assert_eq!((failure.reason(), failure.stalls()), ("URLInvalid", true));
-            assert!(!failure.to_string().contains("hunter2"), "{failure}");
+            assert_eq!((failure.reason, failure.stalls), ("URLInvalid", true));
+            assert!(!failure.message.contains("hunter2"), "{failure:?}");
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::source::{Algorithm, Retention, Storage};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct StorageArgs {
-    /// Where git-repository serves its artifacts
+    /// Where the sources' artifacts are served
     #[arg(long, value_name = "HOST:PORT", default_value = ":9090")]
     pub storage_addr: String,
     /// The address in their URLs [default: from --storage-addr]
