@@ -1,4 +1,4 @@
-//! Lays a release binary out so that less of it is resident. Where the linker cannot, nothing changes.
+//! Lays a release binary out so that it starts sooner and less of it is resident. Where the linker cannot, nothing changes.
 
 use std::path::Path;
 use std::process::Command;
@@ -16,8 +16,14 @@ fn main() -> io::Result<()> {
     let folder = Path::new(&variable("OUT_DIR")).to_owned();
     let script = folder.join("hot.ld");
     fs::write(&script, linker_script(&fs::read_to_string(HOT_FUNCTIONS)?))?;
-    // The loader reads every relocation, and packed they take far fewer pages.
-    for argument in [format!("-T{}", script.display()), "-Wl,-z,pack-relative-relocs".into()] {
+    let arguments = [
+        format!("-T{}", script.display()),
+        // The loader reads every relocation, and packed they take far fewer pages.
+        "-Wl,-z,pack-relative-relocs".into(),
+        // With the unwinder inside, there is one library fewer to load at every start.
+        "-Wl,--whole-archive,-lgcc_eh,--no-whole-archive".into(),
+    ];
+    for argument in arguments {
         if works(&argument, &folder)? {
             println!("cargo::rustc-link-arg-bins={argument}");
         }
@@ -32,10 +38,10 @@ fn linker_script(functions: &str) -> String {
     format!("SECTIONS {{ .text.hot : {{ *(\n{sections}) }} }} INSERT BEFORE .text;\n")
 }
 
-/// Whether a program that is linked as ours will be, and with this argument too, runs.
+/// Whether a program that is linked as ours will be, and with this argument too, runs and unwinds.
 fn works(argument: &str, folder: &Path) -> io::Result<bool> {
     let (source, program) = (folder.join("probe.rs"), folder.join("probe"));
-    fs::write(&source, "fn main() {}")?;
+    fs::write(&source, "fn main() { std::panic::catch_unwind(|| panic!()).unwrap_err(); }")?;
     let mut rustc = Command::new(variable("RUSTC"));
     rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split('\x1f').filter(|flag| !flag.is_empty()));
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));

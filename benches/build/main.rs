@@ -9,6 +9,7 @@ mod repository;
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use measure::{Cost, best_of_three};
 use repository::{OBJECTS_PER_APP, Repository};
@@ -16,7 +17,9 @@ use serde::Deserialize;
 
 type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
-const LOCKSTEP: &str = env!("CARGO_BIN_EXE_lockstep");
+/// `LOCKSTEP_PROGRAM` names another build to measure.
+static LOCKSTEP: LazyLock<String> =
+    LazyLock::new(|| std::env::var("LOCKSTEP_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_lockstep").into()));
 const OVERLAYS: u32 = 200;
 
 #[derive(Deserialize)]
@@ -54,7 +57,7 @@ fn print_row(name: &str, costs: &[Cost; 2]) {
 }
 
 fn compare(dir: &Path, flags: &[&str]) -> Result<[Cost; 2]> {
-    let [ours, theirs] = best_of_three([(LOCKSTEP, dir), ("kustomize", dir)], flags)?;
+    let [ours, theirs] = best_of_three([(&LOCKSTEP, dir), ("kustomize", dir)], flags)?;
     if ours.output != theirs.output {
         return Err(format!("the outputs for {} differ", dir.display()).into());
     }
@@ -97,7 +100,7 @@ fn overlays() -> Result {
     let (few, many) = (Repository::with_apps(OVERLAYS)?, Repository::with_apps(10 * OVERLAYS)?);
     let (few, many) = (few.path().join("all"), many.path().join("all"));
     print_row(&format!("{OVERLAYS} overlays of one base of {OBJECTS_PER_APP} objects"), &compare(&few, &[])?);
-    let [few, many] = best_of_three([(LOCKSTEP, &few), (LOCKSTEP, &many)], &[])?;
+    let [few, many] = best_of_three([(&LOCKSTEP, &few), (&LOCKSTEP, &many)], &[])?;
     println!(
         "\nTen times the overlays take Lockstep {:.1} times the CPU time and {:.1} times the memory.",
         many.cpu_ms / few.cpu_ms,

@@ -67,7 +67,6 @@ impl Kustomizations {
             renderer,
             peer_builds: Default::default(),
             directory: Default::default(),
-
             credentials,
             triggers: triggers::Watched::new(&options),
             sync: options.for_sync(),

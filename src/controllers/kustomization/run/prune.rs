@@ -52,7 +52,6 @@ impl Run<'_> {
         let rules = PruneRules {
             build_is_suspect,
             approval: self.report.pass.annotation(names::APPROVE_PRUNE),
-
             peers: Some(&peers),
             is_unsurveyed: !may_delete,
             ..PruneRules::default()
