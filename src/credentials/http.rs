@@ -76,7 +76,7 @@ fn client(
     cell.get_or_init(|| adjust(builder())?.build().map_err(|error| Error(root_cause(&error)))).clone()
 }
 
-pub(super) fn with_form(request: RequestBuilder, fields: &[(&str, &str)]) -> RequestBuilder {
+pub fn with_form(request: RequestBuilder, fields: &[(&str, &str)]) -> RequestBuilder {
     let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
     request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(body)
 }

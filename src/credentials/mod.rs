@@ -23,7 +23,7 @@ pub use aws::Region;
 pub use azure::AzurePrincipal;
 pub use clusters::{ClusterLogin, Provider, server_url};
 pub use environment::Environment;
-pub use http::{Answer, Http, url};
+pub use http::{Answer, Http, url, with_form};
 
 use crate::manifest::yaml;
 use cache::{Owner, Token, TokenCache};

@@ -10,10 +10,10 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use reqwest::StatusCode;
-use tokio::io::AsyncWriteExt;
 use url::Url;
 
 use super::digest::{Digest, InvalidDigest};
+use super::download::{self, DownloadError};
 use super::http::{Clients, Redirects};
 use super::limits::{LimitExceeded, Limits};
 use super::storage::Storage;
@@ -181,28 +181,17 @@ impl Inner {
 
     async fn download(&self, target: Url, url: &str) -> Result<File, Error> {
         let failed = |error| Error::Download { url: url.to_owned(), cause: http::describe(error) };
-        let check_size = |bytes| {
-            self.options
-                .limits
-                .check_bytes(bytes)
-                .map_err(|cause| Error::TooLarge { url: url.to_owned(), cause })
-        };
         let client = self.clients.shared(&target).await.map_err(failed)?;
-        let mut response = client.get(target).timeout(self.options.timeout).send().await.map_err(failed)?;
+        let response = client.get(target).timeout(self.options.timeout).send().await.map_err(failed)?;
         if response.status() != StatusCode::OK {
             return Err(Error::Status { url: url.to_owned(), status: response.status() });
         }
-        check_size(response.content_length().unwrap_or(0))?;
-
-        let mut file = tokio::fs::File::from_std(tempfile::tempfile().map_err(Error::disk(url))?);
-        let mut size = 0;
-        while let Some(chunk) = response.chunk().await.map_err(failed)? {
-            size += chunk.len() as u64;
-            check_size(size)?;
-            file.write_all(&chunk).await.map_err(Error::disk(url))?;
-        }
-        file.flush().await.map_err(Error::disk(url))?;
-        Ok(file.into_std().await)
+        let (limit, url) = (self.options.limits.bytes, url.to_owned());
+        download::to_file(response, limit).await.map_err(|error| match error {
+            DownloadError::TooLarge => Error::TooLarge { url, cause: LimitExceeded::Bytes(limit) },
+            DownloadError::Cut(cause) => Error::Download { url, cause },
+            DownloadError::Disk(cause) => Error::Disk { url, cause: cause.into() },
+        })
     }
 
     fn verify_and_unpack(&self, mut file: File, url: String, expected: Digest) -> Loaded {

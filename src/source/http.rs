@@ -46,10 +46,14 @@ impl Clients {
 
 /// `HTTP_PROXY` and `HTTPS_PROXY` do not apply to this machine, as in Go programs.
 fn may_use_proxy(url: &Url) -> bool {
+    url.has_host() && !is_this_machine(url)
+}
+
+pub(super) fn is_this_machine(url: &Url) -> bool {
     match url.host() {
-        Some(Host::Ipv4(address)) => !address.is_loopback(),
-        Some(Host::Ipv6(address)) => !address.is_loopback(),
-        Some(Host::Domain(name)) => name != "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        Some(Host::Domain(name)) => name == "localhost",
         None => false,
     }
 }

@@ -2,12 +2,15 @@
 
 mod artifacts;
 mod digest;
+mod download;
 mod folder;
 pub mod git;
 mod glob;
 pub mod http;
 mod ignore;
+mod layers;
 mod limits;
+pub mod oci;
 mod pack;
 mod remote_bases;
 mod route;
@@ -15,6 +18,7 @@ mod server;
 mod storage;
 mod tree;
 mod unpack;
+pub mod versions;
 
 pub use artifacts::{ArtifactOptions, Artifacts, Error};
 pub use digest::{Algorithm, Digest, InvalidDigest};

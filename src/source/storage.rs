@@ -10,6 +10,9 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::digest::Digest;
 
+/// A link to the newest artifact of its folder, and the only link that is followed.
+const LATEST: &str = "latest.tar.gz";
+
 /// Which of a source's earlier artifacts stay, for consumers that have not caught up.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
@@ -90,9 +93,24 @@ impl Storage {
         Ok(written)
     }
 
+    /// Makes this artifact its folder's latest, and returns the path under which that is served.
+    pub fn mark_latest(&self, path: &str) -> io::Result<String> {
+        let (folder, name) = path.rsplit_once('/').ok_or(io::ErrorKind::InvalidInput)?;
+        let (latest, link) = (format!("{folder}/{LATEST}"), |at: &Path| std::os::unix::fs::symlink(name, at));
+        let location = self.locate(&latest)?;
+        if !fs::read_link(&location).is_ok_and(|target| target == Path::new(name)) {
+            let partial = tempfile::Builder::new().make_in(self.locate(folder)?, link)?;
+            partial.persist(location).map_err(|failure| failure.error)?;
+        }
+        Ok(latest)
+    }
+
     /// Anything but a complete tarball that lies in the folder itself is not found.
     pub(super) fn open(&self, path: &str) -> io::Result<File> {
-        let location = self.locate(path)?;
+        let mut location = self.locate(path)?;
+        if location.ends_with(LATEST) {
+            location.set_file_name(fs::read_link(&location)?.file_name().unwrap_or_default());
+        }
         if !path.ends_with(".tar.gz") || !location.is_file() || location.canonicalize()? != location {
             return Err(io::ErrorKind::NotFound.into());
         }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 
 use smol_str::SmolStr;
 
+use super::pack::{Child, Content, Kind, Origin, PackError, PackOptions, Packed, pack};
 use crate::manifest::{ContentHash, EntryKind, FileTree, check_file_size};
 
 /// Where a file lies in the scratch file.
@@ -15,10 +16,19 @@ pub(super) struct Extent {
     pub offset: u64,
     pub size: u64,
     pub hash: ContentHash,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Plain,
+    Executable,
+    /// Its content is its target. Only the layers of an image have these, until they are merged.
+    Link,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Node {
+pub(super) enum Node {
     File(Extent),
     /// Its number. The root is 0.
     Directory(usize),
@@ -47,19 +57,25 @@ impl Index {
 
     /// Also adds missing parents. Returns the directory's number.
     pub fn add_directory(&mut self, path: &[&str]) -> Result<usize, KindConflict> {
-        path.iter().try_fold(0, |parent, &name| {
-            let unused = self.entries.len() + 1;
-            match self.entries.entry((parent, name.into())).or_insert(Node::Directory(unused)) {
-                Node::Directory(number) => Ok(*number),
-                Node::File(_) => Err(KindConflict),
-            }
-        })
+        path.iter().try_fold(0, |parent, name| self.add_directory_to(parent, name))
+    }
+
+    pub fn add_directory_to(&mut self, parent: usize, name: &str) -> Result<usize, KindConflict> {
+        let unused = self.entries.len() + 1;
+        match self.entries.entry((parent, name.into())).or_insert(Node::Directory(unused)) {
+            Node::Directory(number) => Ok(*number),
+            Node::File(_) => Err(KindConflict),
+        }
     }
 
     /// Replaces an earlier file of that path.
     pub fn add_file(&mut self, path: &[&str], extent: Extent) -> Result<(), KindConflict> {
         let (&name, parents) = path.split_last().ok_or(KindConflict)?;
         let parent = self.add_directory(parents)?;
+        self.add_file_to(parent, name, extent)
+    }
+
+    pub fn add_file_to(&mut self, parent: usize, name: &str, extent: Extent) -> Result<(), KindConflict> {
         match self.entries.entry((parent, name.into())).or_insert(Node::File(extent)) {
             Node::Directory(_) => return Err(KindConflict),
             Node::File(known) => *known = extent,
@@ -69,12 +85,21 @@ impl Index {
 
     fn find(&self, path: &str) -> Option<Node> {
         path.split_terminator('/').try_fold(Node::Directory(0), |node, name| match node {
-            Node::Directory(parent) => self.entries.get(&(parent, name.into())).copied(),
+            Node::Directory(parent) => self.child(parent, name),
             Node::File(_) => None,
         })
     }
 
-    fn children(&self, parent: usize) -> impl Iterator<Item = (&str, Node)> {
+    pub fn child(&self, parent: usize, name: &str) -> Option<Node> {
+        self.entries.get(&(parent, name.into())).copied()
+    }
+
+    /// No directory may be added afterwards: its number would not be new.
+    pub fn remove_file(&mut self, parent: usize, name: &str) {
+        self.entries.remove(&(parent, name.into()));
+    }
+
+    pub fn children(&self, parent: usize) -> impl Iterator<Item = (&str, Node)> {
         let entries = self.entries.range((parent, SmolStr::default())..(parent + 1, SmolStr::default()));
         entries.map(|((_, name), node)| (name.as_str(), *node))
     }
@@ -98,6 +123,19 @@ pub struct ArtifactTree {
 }
 
 impl ArtifactTree {
+    /// Writes the tarball that a commit of these files would give. Blocks.
+    pub fn pack(&self, options: &PackOptions, out: impl Write) -> Result<Packed, PackError> {
+        pack(self, self.root(), options, out)
+    }
+
+    pub(super) fn root(&self) -> Node {
+        Node::Directory(0)
+    }
+
+    pub(super) fn reader(&self, extent: Extent) -> impl Read {
+        ReaderAt { file: &self.scratch, offset: extent.offset }.take(extent.size)
+    }
+
     fn extent(&self, path: &str) -> io::Result<Extent> {
         match self.index.find(path) {
             Some(Node::File(extent)) => Ok(extent),
@@ -128,5 +166,41 @@ impl FileTree for ArtifactTree {
 
     fn content_hash(&self, path: &str) -> io::Result<ContentHash> {
         Ok(self.extent(path)?.hash)
+    }
+}
+
+impl Origin for ArtifactTree {
+    type Id = Node;
+
+    fn children(&self, directory: &Node) -> io::Result<Vec<Child<Node>>> {
+        let Node::Directory(number) = directory else { return Err(io::ErrorKind::NotADirectory.into()) };
+        let child = |(name, id): (&str, Node)| {
+            let kind = if id.kind() == EntryKind::File { Kind::File } else { Kind::Directory };
+            Child { name: name.into(), kind, id }
+        };
+        Ok(self.index.children(*number).map(child).collect())
+    }
+
+    fn open(&self, file: &Node) -> io::Result<Content<impl Read>> {
+        let Node::File(extent) = *file else { return Err(io::ErrorKind::IsADirectory.into()) };
+        Ok(Content {
+            size: extent.size,
+            executable: extent.role == Role::Executable,
+            reader: self.reader(extent),
+        })
+    }
+}
+
+/// Leaves the file's own position alone, since threads share the file.
+struct ReaderAt<'a> {
+    file: &'a File,
+    offset: u64,
+}
+
+impl Read for ReaderAt<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.file.read_at(buffer, self.offset)?;
+        self.offset += read as u64;
+        Ok(read)
     }
 }

@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 use tar::EntryType;
 
 use super::limits::{LimitExceeded, Limits, MAX_NAME_BYTES, MAX_PATH_BYTES};
-use super::tree::{ArtifactTree, Extent, Index};
+use super::tree::{ArtifactTree, Extent, Index, Role};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -29,6 +29,8 @@ pub enum UnpackError {
     UnsupportedType(String),
     #[error("entry {0:?} needs one path to be both a file and a directory")]
     KindConflict(String),
+    #[error("it is compressed with zstd, and only gzip is supported")]
+    Zstd,
     #[error(transparent)]
     TooLarge(#[from] LimitExceeded),
     #[error("cannot write a scratch file: {0}")]
@@ -36,45 +38,95 @@ pub enum UnpackError {
 }
 
 pub(super) fn unpack(tarball: impl Read, limits: Limits) -> Result<ArtifactTree, UnpackError> {
-    let allowance = Cell::new(MAX_HEADER_BYTES);
-    let plain = BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(tarball));
-    let mut archive = tar::Archive::new(Rationed { inner: plain, allowance: &allowance });
-    let mut scratch = Scratch::new().map_err(UnpackError::Scratch)?;
-    let mut index = Index::new();
-    let mut bytes = 0_u64;
-
-    // The count starts at 0 for the root's own entry.
-    for (count, entry) in (0..).zip(archive.entries().map_err(UnpackError::Malformed)?) {
-        let mut entry = entry.map_err(UnpackError::Malformed)?;
-        let header_bytes = MAX_HEADER_BYTES - allowance.replace(entry.size());
-        bytes = bytes
-            .saturating_add(entry.size())
-            .saturating_add(header_bytes.saturating_sub(USUAL_HEADER_BYTES));
-        limits.check_bytes(bytes)?;
-        add_entry(&mut entry, &mut index, &mut scratch)?;
-        limits.check_files(index.len().max(count))?;
-        allowance.set(MAX_HEADER_BYTES);
-    }
-    let scratch = scratch.file.into_inner().map_err(|error| UnpackError::Scratch(error.into_error()))?;
-    Ok(ArtifactTree { scratch, index, largest_read: limits.bytes })
+    let mut unpacker = Unpacker::new(Archive::Artifact, limits)?;
+    let index = unpacker.add(MultiGzDecoder::new(tarball))?;
+    unpacker.finish(index)
 }
 
-fn add_entry(
-    entry: &mut tar::Entry<impl Read>,
-    index: &mut Index,
-    scratch: &mut Scratch,
-) -> Result<(), UnpackError> {
-    let name = display_name(&entry.path_bytes()).into_owned();
-    let path = components(&name).ok_or_else(|| UnpackError::InvalidName(name.clone()))?;
-    let added = match entry.header().entry_type() {
-        EntryType::Directory => index.add_directory(&path).map(drop),
-        // The oldest tar format marks a directory only by its final slash.
-        EntryType::Regular if name.ends_with('/') => index.add_directory(&path).map(drop),
-        EntryType::Regular => index.add_file(&path, scratch.append(entry.size(), entry)?),
-        EntryType::Symlink | EntryType::XGlobalHeader => Ok(()),
-        _ => return Err(UnpackError::UnsupportedType(name)),
-    };
-    added.map_err(|_| UnpackError::KindConflict(name))
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Archive {
+    Artifact,
+    /// It may hold a whole system: absolute names, links and devices.
+    ImageLayer,
+}
+
+/// Puts archives into one scratch file, under limits for all of them together.
+pub(super) struct Unpacker {
+    archive: Archive,
+    limits: Limits,
+    scratch: Scratch,
+    bytes: u64,
+    files: u64,
+}
+
+impl Unpacker {
+    pub fn new(archive: Archive, limits: Limits) -> Result<Self, UnpackError> {
+        Ok(Self {
+            archive,
+            limits,
+            scratch: Scratch::new().map_err(UnpackError::Scratch)?,
+            bytes: 0,
+            files: 0,
+        })
+    }
+
+    /// Takes a tar archive that is not compressed.
+    pub fn add(&mut self, plain: impl Read) -> Result<Index, UnpackError> {
+        let allowance = Cell::new(MAX_HEADER_BYTES);
+        let plain = BufReader::with_capacity(BUFFER_BYTES, plain);
+        let mut archive = tar::Archive::new(Rationed { inner: plain, allowance: &allowance });
+        let (mut index, earlier_files) = (Index::new(), self.files);
+
+        // The count starts at 0 for the root's own entry.
+        for (count, entry) in (0..).zip(archive.entries().map_err(UnpackError::Malformed)?) {
+            let mut entry = entry.map_err(UnpackError::Malformed)?;
+            let header_bytes = MAX_HEADER_BYTES - allowance.replace(entry.size());
+            self.bytes = (self.bytes.saturating_add(entry.size()))
+                .saturating_add(header_bytes.saturating_sub(USUAL_HEADER_BYTES));
+            self.limits.check_bytes(self.bytes)?;
+            self.add_entry(&mut entry, &mut index)?;
+            self.files = earlier_files + index.len().max(count);
+            self.limits.check_files(self.files)?;
+            allowance.set(MAX_HEADER_BYTES);
+        }
+        Ok(index)
+    }
+
+    pub fn finish(self, index: Index) -> Result<ArtifactTree, UnpackError> {
+        let scratch =
+            self.scratch.file.into_inner().map_err(|error| UnpackError::Scratch(error.into_error()))?;
+        Ok(ArtifactTree { scratch, index, largest_read: self.limits.bytes })
+    }
+
+    fn add_entry(&mut self, entry: &mut tar::Entry<impl Read>, index: &mut Index) -> Result<(), UnpackError> {
+        let (name, is_layer) =
+            (display_name(&entry.path_bytes()).into_owned(), self.archive == Archive::ImageLayer);
+        let name = if is_layer && name.starts_with('/') { format!(".{name}") } else { name };
+        let path = components(&name).ok_or_else(|| UnpackError::InvalidName(name.clone()))?;
+        let added = match entry.header().entry_type() {
+            EntryType::Directory => index.add_directory(&path).map(drop),
+            // The oldest tar format marks a directory only by its final slash.
+            EntryType::Regular if name.ends_with('/') => index.add_directory(&path).map(drop),
+            EntryType::Regular => {
+                let is_executable = entry.header().mode().is_ok_and(|mode| mode & 0o111 != 0);
+                let role = if is_executable { Role::Executable } else { Role::Plain };
+                index.add_file(&path, self.scratch.append(entry.size(), role, entry)?)
+            }
+            link @ (EntryType::Symlink | EntryType::Link) if is_layer => {
+                // The target of a hard link is named from the root.
+                let start = if link == EntryType::Link { "/" } else { "" };
+                let target = format!("{start}{}", display_name(&entry.link_name_bytes().unwrap_or_default()));
+                index.add_file(
+                    &path,
+                    self.scratch.append(target.len() as u64, Role::Link, &mut target.as_bytes())?,
+                )
+            }
+            EntryType::Char | EntryType::Block | EntryType::Fifo if is_layer => Ok(()),
+            EntryType::Symlink | EntryType::XGlobalHeader => Ok(()),
+            _ => return Err(UnpackError::UnsupportedType(name)),
+        };
+        added.map_err(|_| UnpackError::KindConflict(name))
+    }
 }
 
 /// Bytes that are not UTF-8 are escaped, not replaced, so that two names do not become one.
@@ -109,7 +161,7 @@ impl Scratch {
         Ok(Self { file, len: 0, buffer: vec![0; BUFFER_BYTES] })
     }
 
-    fn append(&mut self, size: u64, content: &mut impl Read) -> Result<Extent, UnpackError> {
+    fn append(&mut self, size: u64, role: Role, content: &mut impl Read) -> Result<Extent, UnpackError> {
         let offset = self.len;
         let mut hasher = blake3::Hasher::new();
         while self.len < offset + size {
@@ -119,7 +171,7 @@ impl Scratch {
             self.file.write_all(chunk).map_err(UnpackError::Scratch)?;
             self.len += chunk.len() as u64;
         }
-        Ok(Extent { offset, size, hash: hasher.finalize().into() })
+        Ok(Extent { offset, size, hash: hasher.finalize().into(), role })
     }
 }
 
@@ -163,7 +215,7 @@ pub(super) mod tests {
         builder.into_inner().unwrap()
     }
 
-    fn gzip(plain: &[u8]) -> Vec<u8> {
+    pub fn gzip(plain: &[u8]) -> Vec<u8> {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         encoder.write_all(plain).unwrap();
         encoder.finish().unwrap()
