@@ -26,6 +26,17 @@ impl Bucket {
         (*full_at - now).saturating_sub(self.refill * self.size)
     }
 
+    /// Takes a token only if one is left.
+    pub fn try_take(&self, now: Instant) -> bool {
+        let mut full_at = self.full_at.lock();
+        let later = now.max(*full_at) + self.refill;
+        let is_left = later - now <= self.refill * self.size;
+        if is_left {
+            *full_at = later;
+        }
+        is_left
+    }
+
     pub fn drain(&self, now: Instant) {
         let mut full_at = self.full_at.lock();
         *full_at = (now + self.refill * self.size).max(*full_at);
@@ -43,6 +54,13 @@ mod tests {
         let (bucket, now) = (Bucket::new(2, SECOND), Instant::now());
         assert_eq!([(); 4].map(|()| bucket.take(now).as_secs()), [0, 0, 1, 2]);
         assert_eq!([(); 3].map(|()| bucket.take(now + SECOND * 100).as_secs()), [0, 0, 1]);
+    }
+
+    #[test]
+    fn a_failed_try_runs_up_no_debt() {
+        let (bucket, now) = (Bucket::new(2, SECOND), Instant::now());
+        assert_eq!([(); 4].map(|()| bucket.try_take(now)), [true, true, false, false]);
+        assert!(bucket.try_take(now + SECOND));
     }
 
     #[test]

@@ -21,6 +21,7 @@ pub struct Definition {
     own_status_field: Option<&'static str>,
     /// The version of the CRD whose schema was last read, and whether it has that field.
     judged: Option<(Fingerprint, bool)>,
+    logs_waiting: bool,
 }
 
 impl Definition {
@@ -36,12 +37,18 @@ impl Definition {
             changed,
             own_status_field,
             judged: None,
+            logs_waiting: true,
         }
+    }
+
+    /// For a kind that nobody need install.
+    pub fn unannounced(self) -> Self {
+        Self { logs_waiting: false, ..self }
     }
 
     pub async fn until_installed_is(&mut self, wanted: bool) {
         self.followed.watch().started().await;
-        let mut told = false;
+        let mut told = !self.logs_waiting;
         loop {
             let crd = self.followed.key().name.clone();
             match self.is_installed().await {

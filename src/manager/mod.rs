@@ -8,6 +8,7 @@ pub mod lease;
 mod lifecycle;
 pub mod logging;
 pub mod mirror;
+mod optional_kind;
 mod pass;
 mod runner;
 pub mod server;
@@ -26,6 +27,7 @@ pub use crate::backoff::{Backoff, jittered};
 pub use controller::{Claim, Controller, Error, Managed, Next, Settings, Upstream, Waker};
 pub use events::{Event, Severity};
 pub use lifecycle::Shard;
+pub use optional_kind::OptionalKind;
 pub use pass::Pass;
 pub use worker::STALL_LOG;
 
@@ -96,6 +98,19 @@ impl Manager {
                 self.errors.push(format!("{name}: it already has a controller"));
             }
             Ok(controller) => self.runners.push(runner::run(controller, self.shared.clone()).boxed()),
+        }
+    }
+
+    /// The task runs on every replica, under no Lease, and is dropped at shutdown.
+    pub fn add_task(
+        &mut self,
+        name: &str,
+        task: Result<impl Future<Output = ()> + Send + 'static, impl std::fmt::Display>,
+    ) {
+        let shutdown = self.shared.shutdown.clone();
+        match task {
+            Ok(task) => self.runners.push(shutdown.run_until_cancelled_owned(task).map(drop).boxed()),
+            Err(error) => self.errors.push(format!("{name}: {error}")),
         }
     }
 
