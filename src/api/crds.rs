@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::arm;
 use super::git_repository::GitRepository;
 use super::kustomization::Kustomization;
+use super::oci_repository::OciRepository;
 use super::resource_group::ResourceGroup;
 use super::rsync::{RepoSync, RootSync};
 
@@ -18,6 +19,7 @@ pub fn all() -> Vec<Value> {
     vec![
         flux_definition::<GitRepository>(vec![column("URL", "string", ".spec.url")]),
         flux_definition::<Kustomization>(vec![]),
+        flux_definition::<OciRepository>(vec![column("URL", "string", ".spec.url")]),
         rsync_definition::<RepoSync>(),
         resource_group_definition(),
         rsync_definition::<RootSync>(),

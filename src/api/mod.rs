@@ -12,6 +12,7 @@ mod duration;
 pub mod git_repository;
 pub mod kustomization;
 pub mod names;
+pub mod oci_repository;
 pub mod readiness;
 pub mod resource_group;
 pub mod rsync;

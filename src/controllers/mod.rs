@@ -3,7 +3,10 @@
 
 pub mod arm;
 pub mod git_repository;
+mod helm_warning;
 pub mod kustomization;
+pub mod oci_repository;
+pub mod push;
 pub mod resource_group;
 pub mod rsync_finalizer;
 pub mod sources;
@@ -18,6 +21,7 @@ use crate::source::{ArtifactOptions, Artifacts};
 use crate::{kustomize, manifest, source};
 use git_repository::GitRepositories;
 use kustomization::Kustomizations;
+use oci_repository::OciRepositories;
 use resource_group::ResourceGroups;
 use rsync_finalizer::Syncers;
 use sources::{Shelf, StorageArgs};
@@ -28,6 +32,7 @@ pub enum Name {
     ResourceGroup,
     RsyncFinalizer,
     GitRepository,
+    OciRepository,
     Arm,
 }
 
@@ -36,7 +41,7 @@ pub enum Name {
 #[group(id = "controller-options")]
 #[command(about = None, long_about = None, args_override_self = true)]
 pub struct Options {
-    /// The controllers to run. Leave git-repository out where Flux's source-controller runs
+    /// The controllers to run. Leave git-repository and oci-repository out where Flux's source-controller runs
     #[arg(
         long,
         value_name = "NAMES",
@@ -53,6 +58,8 @@ pub struct Options {
     pub limits: Limits,
     #[command(flatten, next_help_heading = "Artifact storage")]
     pub storage: StorageArgs,
+    #[command(flatten, next_help_heading = "Push to deploy")]
+    pub push: push::Options,
     #[command(flatten, next_help_heading = "Webhooks")]
     pub webhooks: crate::manager::webhooks::Options,
 }
@@ -106,7 +113,7 @@ impl Limits {
 pub async fn register(manager: &mut Manager, options: Options) {
     let (cluster, limits) = (manager.cluster().clone(), options.limits);
     let mut storage = None;
-    let needs_shelf = [Name::GitRepository];
+    let needs_shelf = [Name::GitRepository, Name::OciRepository];
     if needs_shelf.iter().any(|name| options.controllers.contains(name)) {
         let shelf = Shelf::open(&options.storage, limits.of_artifacts()).await;
         storage = shelf.as_ref().ok().map(|shelf| shelf.storage().clone());
@@ -115,6 +122,16 @@ pub async fn register(manager: &mut Manager, options: Options) {
                 |shelf: Shelf| shelf.controller(GitRepositories::new(cluster.client.clone(), shelf.clone()));
             manager.register(shelf.clone().map(new));
         }
+        if options.controllers.contains(&Name::OciRepository) {
+            let new =
+                |shelf: Shelf| shelf.controller(OciRepositories::new(cluster.client.clone(), shelf.clone()));
+            manager.register(shelf.map(new));
+        }
+        manager.add_task("Helm warning", Ok::<_, Infallible>(helm_warning::run(cluster.clone())));
+    }
+    if let Some((address, secret_file)) = options.push.push_addr.zip(options.push.push_secret_file) {
+        let wakes_rsyncs = options.controllers.contains(&Name::RsyncFinalizer);
+        manager.add_task("push endpoint", push::start(&cluster, &address, secret_file, wakes_rsyncs).await);
     }
     if options.controllers.contains(&Name::ResourceGroup) {
         let is_confined = options.kustomization.no_cross_namespace_refs;

@@ -19,7 +19,7 @@ pub struct Controller {
 }
 
 /// Below the ports that the kernel hands out, which a connection could take before the controller listens.
-fn unused_address() -> SocketAddr {
+pub fn unused_address() -> SocketAddr {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     loop {
         let offset =

@@ -4,15 +4,17 @@ mod cluster;
 mod controller;
 mod git;
 pub mod proxy;
+mod registry;
 mod wait;
 
 use std::path::{Path, PathBuf};
 
 pub use cluster::Cluster;
-pub use controller::Controller;
+pub use controller::{Controller, unused_address};
 pub use git::GitServer;
 pub use lockstep::sandbox::ControlPlaneOptions;
 pub use proxy::{Fault, Proxy, Request};
+pub use registry::Registry;
 pub use wait::eventually;
 
 pub const LOCKSTEP: &str = env!("CARGO_BIN_EXE_lockstep");

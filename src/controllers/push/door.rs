@@ -1,0 +1,77 @@
+//! Accepts connections from anyone, and keeps any caller from holding the others out.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use axum::serve::Listener;
+use tokio::io::DuplexStream;
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+/// With the largest body, this bounds the memory that callers can take.
+const MOST_CONNECTIONS: usize = 64;
+/// GitHub and GitLab wait no longer for an answer.
+const LIFETIME: Duration = Duration::from_secs(10);
+const BUFFER_BYTES: usize = 16 << 10;
+
+/// When it is full, a newcomer is not turned away: an older connection is closed. So idle and slow
+/// connections cost a real push nothing.
+pub(super) struct Door {
+    socket: TcpListener,
+    /// The oldest first. Each task carries the bytes of one connection, which ends with it.
+    open: Vec<(IpAddr, AbortOnDropHandle<()>)>,
+}
+
+impl Door {
+    pub fn new(socket: TcpListener) -> Self {
+        Self { socket, open: Vec::new() }
+    }
+}
+
+impl Listener for Door {
+    type Io = DuplexStream;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (DuplexStream, SocketAddr) {
+        let (mut outside, peer) = Listener::accept(&mut self.socket).await;
+        self.open.retain(|(_, carrying)| !carrying.is_finished());
+        if self.open.len() >= MOST_CONNECTIONS {
+            let peers = Vec::from_iter(self.open.iter().map(|(peer, _)| *peer));
+            drop(self.open.remove(first_to_go(&peers)));
+        }
+        let (mut inside, served) = tokio::io::duplex(BUFFER_BYTES);
+        let carrying = tokio::spawn(async move {
+            let _ = outside.set_nodelay(true);
+            let _ = tokio::time::timeout(LIFETIME, tokio::io::copy_bidirectional(&mut outside, &mut inside))
+                .await;
+        });
+        self.open.push((peer.ip(), AbortOnDropHandle::new(carrying)));
+        (served, peer)
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+}
+
+/// The oldest connection of the address that has the most.
+fn first_to_go(peers: &[IpAddr]) -> usize {
+    let mut counts = HashMap::<_, usize>::new();
+    peers.iter().for_each(|peer| *counts.entry(peer).or_default() += 1);
+    let most = counts.values().max();
+    peers.iter().position(|peer| counts.get(peer) == most).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowd_from_one_address_pushes_out_only_itself() {
+        let peers = |hosts: &[u8]| Vec::from_iter(hosts.iter().map(|host| IpAddr::from([192, 0, 2, *host])));
+        assert_eq!(first_to_go(&peers(&[1, 2, 3, 2])), 1);
+        assert_eq!(first_to_go(&peers(&[1, 2, 3])), 0);
+    }
+}
