@@ -1,4 +1,4 @@
-# Serves the artifacts of GitRepositories to other controllers.
+# Serves the artifacts of GitRepositories and OCIRepositories to other controllers.
 apiVersion: v1
 kind: Service
 metadata:

@@ -13,7 +13,7 @@ patches:
   - target:
       kind: Deployment
     patch: |
-      - {op: replace, path: /spec/template/spec/containers/0/args/1, value: "--controllers=kustomization,git-repository"}
+      - {op: replace, path: /spec/template/spec/containers/0/args/1, value: "--controllers=kustomization,git-repository,oci-repository"}
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --default-service-account=default}
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --no-cross-namespace-refs}
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --no-remote-bases}

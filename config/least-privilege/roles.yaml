@@ -10,12 +10,19 @@ rules:
     resources: [kustomizations, kustomizations/status]
     verbs: [get, list, watch, patch]
   - apiGroups: [source.toolkit.fluxcd.io]
-    resources: [gitrepositories, gitrepositories/status]
+    resources: [gitrepositories, gitrepositories/status, ocirepositories, ocirepositories/status]
     verbs: [get, list, watch, patch]
   - apiGroups: [source.toolkit.fluxcd.io]
-    resources: [buckets, externalartifacts, ocirepositories]
+    resources: [buckets, externalartifacts]
     verbs: [get, list, watch]
-  # Variables, decryption keys, kubeconfigs and Git credentials.
+  # To warn of those that nothing serves.
+  - apiGroups: [source.toolkit.fluxcd.io]
+    resources: [helmcharts, helmrepositories]
+    verbs: [list, watch]
+  - apiGroups: [helm.toolkit.fluxcd.io]
+    resources: [helmreleases]
+    verbs: [list, watch]
+  # Variables, decryption keys, kubeconfigs and the credentials of sources.
   - apiGroups: [""]
     resources: [configmaps, secrets]
     verbs: [get, list, watch]

@@ -32,6 +32,9 @@ const FILES: &[(&str, &str)] = embed![
     "least-privilege/kustomization.yaml",
     "least-privilege/roles.yaml",
     "namespaced/kustomization.yaml",
+    "push/deployment.yaml",
+    "push/kustomization.yaml",
+    "push/service.yaml",
     "standalone/cluster-admin.yaml",
     "standalone/kustomization.yaml",
 ];
@@ -41,7 +44,7 @@ const FILES: &[(&str, &str)] = embed![
 enum Layout {
     /// Every controller, as cluster-admin
     Standalone,
-    /// Kustomizations and GitRepositories, applying only by impersonation
+    /// Kustomizations and their sources, applying only by impersonation
     LeastPrivilege,
     /// The same, with no rights outside one namespace
     Namespaced,
@@ -66,13 +69,24 @@ pub struct Args {
     /// Leave the CRDs out, as where Flux's or Config Sync's are installed
     #[arg(long)]
     no_crds: bool,
+    /// Also take webhooks, on Service lockstep-push and with the secret in Secret lockstep-push
+    #[arg(long)]
+    push: bool,
 }
 
 pub fn run(args: Args) -> Outcome {
+    if args.push && matches!(args.layout, Layout::Flux | Layout::ConfigSync | Layout::Arm) {
+        return Err("--push needs a layout that runs sources, such as standalone".into());
+    }
     let mut definitions = crds::all();
     definitions.retain(|definition| !args.no_crds && args.layout.needs(definition));
     let folder = args.layout.to_possible_value().map(|value| value.get_name().to_owned());
-    let root = json!({"resources": [folder], "images": [args.image], "namespace": args.namespace.unwrap_or_default()});
+    let root = json!({
+        "resources": [folder],
+        "components": Vec::from_iter(args.push.then_some("push")),
+        "images": [args.image],
+        "namespace": args.namespace.unwrap_or_default(),
+    });
     let options =
         kustomize::Options { root_kustomization: Some(root.to_string().into()), ..Default::default() };
     let objects = kustomize::build(&MemoryTree::from_iter(FILES.iter().copied()), "", &options)?;

@@ -45,7 +45,7 @@ pub struct Args {
     /// How far an interval may stray either way
     #[arg(long, value_name = "PERCENT", default_value_t = 5, value_parser = clap::value_parser!(u8).range(..100))]
     interval_jitter_percentage: u8,
-    /// Look after only the Kustomizations and GitRepositories with these labels
+    /// Look after only the Kustomizations and sources with these labels
     #[arg(long, value_name = "SELECTOR", default_value = "", hide_default_value = true)]
     watch_label_selector: Selector,
     /// If false, look after RUNTIME_NAMESPACE only

@@ -57,8 +57,9 @@ async fn run_pod(cluster: &Cluster, deployment: &Value) -> Controller {
 
     let container = manager_container(deployment);
     let expand = |argument: &Value| argument.as_str().unwrap().replace("$(RUNTIME_NAMESPACE)", namespace);
-    let arguments: Vec<_> = container["args"].as_array().unwrap().iter().map(expand).collect();
+    let mut arguments: Vec<_> = container["args"].as_array().unwrap().iter().map(expand).collect();
     assert_eq!(arguments[0], "run");
+    arguments.extend(push_flags(cluster, deployment));
     let controller = Controller::start_with(cluster, |command| {
         command.args(&arguments[1..]).arg("--kubeconfig").arg(&file).env("RUNTIME_NAMESPACE", namespace)
     });
@@ -69,6 +70,18 @@ async fn run_pod(cluster: &Cluster, deployment: &Value) -> Controller {
         eventually(probe, async || client.get(&url).send().await?.error_for_status()).await;
     }
     controller
+}
+
+/// Flags that stand in for the Pod's own network and for the volume of the webhooks' secret, if it has one.
+fn push_flags(cluster: &Cluster, deployment: &Value) -> Vec<String> {
+    let container = manager_container(deployment);
+    let mut mounts = container["volumeMounts"].as_array().into_iter().flatten();
+    let Some(mount) = mounts.find(|mount| mount["name"] == "push") else { return Vec::new() };
+    let wanted = format!("--push-secret-file={}/token", mount["mountPath"].as_str().unwrap());
+    assert!(container["args"].as_array().unwrap().contains(&wanted.into()));
+    let file = cluster.plane.folder().join("token");
+    fs::write(&file, "a-secret-that-is-long-enough").unwrap();
+    vec!["--push-addr=127.0.0.1:0".into(), format!("--push-secret-file={}", file.display())]
 }
 
 /// The Namespace must enforce the restricted level.
@@ -189,14 +202,28 @@ fn an_image_always_has_a_tag_and_a_malformed_one_is_refused() {
 }
 
 #[tokio::test]
-async fn the_standalone_installation_is_restricted_and_runs_every_controller() {
+async fn the_standalone_installation_is_restricted_runs_every_controller_and_warns_of_helm_releases() {
     let cluster = Cluster::start_without_crds(ControlPlaneOptions::default()).await;
-    let deployment = install(&cluster, &["--namespace=gitops"]);
+    let deployment = install(&cluster, &["--namespace=gitops", "--push"]);
     assert_admitted_as_restricted(&cluster, &deployment).await;
     assert!(may(&cluster, "gitops:lockstep", "", "*", "*"));
+    assert!(cluster.get("v1", "Service", "gitops", "lockstep-push").await.is_some());
     let controller = run_pod(&cluster, &deployment).await;
-    eventually("five controllers", async || controller.log().matches("Starting controller").count() == 5)
+    eventually("six controllers", async || controller.log().matches("Starting controller").count() == 6)
         .await;
+
+    let version = json!({"name": "v2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let definition = json!({"spec": {
+        "group": "helm.toolkit.fluxcd.io", "scope": "Namespaced", "versions": [version],
+        "names": {"kind": "HelmRelease", "plural": "helmreleases"},
+    }});
+    let name = "helmreleases.helm.toolkit.fluxcd.io";
+    cluster
+        .apply(cluster_object("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, definition))
+        .await;
+    let release = object("helm.toolkit.fluxcd.io/v2", "HelmRelease", "chart", json!({}));
+    eventually("the kind to be served", async || cluster.objects().apply(&release).await).await;
+    controller.wait_for_log("No controller has picked up this HelmRelease").await;
 }
 
 #[tokio::test]
