@@ -25,4 +25,5 @@ pub use error::{Error, Problem};
 pub use pipeline::Rendered;
 pub use renderer::Renderer;
 pub use request::Request;
+pub use root::resolve;
 pub use substitute::Variables;

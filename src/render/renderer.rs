@@ -15,7 +15,7 @@ use super::inputs::{Inputs, Recorder};
 use super::pipeline::{self, Rendered};
 use super::request::Request;
 use crate::kustomize::{Limits, ParseCache};
-use crate::manifest::FileTree;
+use crate::manifest::{FileTree, Object};
 use crate::sops::{Keyring, Locked};
 use crate::source::{BuildFetches, RemoteBases};
 
@@ -30,6 +30,9 @@ const KEY_DEADLINE: Duration = Duration::from_secs(60);
 const KEYS_FETCHED_AT_ONCE: usize = 8;
 
 type Outcome = Result<Arc<Rendered>, Error>;
+
+/// Edits the objects of a build. The same objects must always give the same result.
+pub type Adjustment = Arc<dyn Fn(&mut Vec<Object>) + Send + Sync>;
 
 /// Locked for as long as its key is being built.
 type Slot = tokio::sync::Mutex<Option<Entry>>;
@@ -53,6 +56,7 @@ pub struct Renderer {
     parsed_files: Arc<ParseCache>,
     swept_at: Arc<Mutex<Instant>>,
     remote_bases: Option<Arc<RemoteBases>>,
+    adjustment: Option<Adjustment>,
 }
 
 impl Renderer {
@@ -65,12 +69,17 @@ impl Renderer {
             parsed_files: Arc::new(ParseCache::new(PARSE_CACHE_CAPACITY)),
             swept_at: Arc::new(Instant::now().into()),
             remote_bases: None,
+            adjustment: None,
         }
     }
 
     /// Without these, a build that names a remote base or a URL fails.
     pub fn with_remote_bases(self, remote_bases: Option<RemoteBases>) -> Self {
         Self { remote_bases: remote_bases.map(Arc::new), ..self }
+    }
+
+    pub fn with_adjustment(self, adjustment: Adjustment) -> Self {
+        Self { adjustment: Some(adjustment), ..self }
     }
 
     /// Returns the same `Arc` as last time for as long as the result is the same.
@@ -131,7 +140,10 @@ impl Renderer {
     ) -> Outcome {
         self.sweep_parsed_files();
         let recorder = Recorder::new(&**tree);
-        let built = pipeline::run(&recorder, &request, self.limits, &self.parsed_files, fetches.as_ref());
+        let mut built = pipeline::run(&recorder, &request, self.limits, &self.parsed_files, fetches.as_ref());
+        if let (Ok(built), Some(adjust)) = (&mut built, &self.adjustment) {
+            adjust(&mut built.objects);
+        }
         let inputs = recorder.finish()?;
         let previous = entry.as_ref().and_then(|entry| entry.outcome.clone().ok());
         let outcome = built.map(|new| previous.filter(|old| **old == new).unwrap_or_else(|| Arc::new(new)));

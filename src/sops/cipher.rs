@@ -7,26 +7,37 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::error::{Error, Flaw};
+use super::keyring::Fallback;
 use super::tree::Node;
 
-pub struct Cipher(AesGcm<Aes256, U32>);
+pub enum Cipher<'a> {
+    Keyed(Box<AesGcm<Aes256, U32>>),
+    /// With the kind of the document.
+    Keyless(&'a Fallback, String),
+}
 
 pub enum Plain {
     Value(Node),
     Comment(String),
 }
 
-impl Cipher {
+impl Cipher<'_> {
     pub fn new(data_key: &[u8]) -> Result<Self, Error> {
         let wrong_size = |_| Error::NoDataKey(vec!["what was recovered is not a key of 32 bytes".into()]);
-        AesGcm::new_from_slice(data_key).map(Self).map_err(wrong_size)
+        AesGcm::new_from_slice(data_key).map(|cipher| Self::Keyed(cipher.into())).map_err(wrong_size)
     }
 
-    /// `path` ties the value to its place: each map key that leads to it, followed by `:`.
-    pub fn open(&self, token: &str, path: &str) -> Result<Plain, Flaw> {
+    /// `path` ties the value to its place: each map key that leads to it.
+    pub fn open(&self, token: &str, path: &[String]) -> Result<Plain, Flaw> {
         let (sealed, nonce, kind) = parse(token).ok_or(Flaw::NotEncrypted)?;
-        let payload = Payload { msg: &sealed, aad: path.as_bytes() };
-        let bytes = self.0.decrypt(&nonce.into(), payload).map_err(|_| Flaw::Forged)?;
+        let bytes = match self {
+            Self::Keyed(cipher) => {
+                let place = path.join(":") + ":";
+                let payload = Payload { msg: &sealed, aad: place.as_bytes() };
+                cipher.decrypt(&nonce.into(), payload).map_err(|_| Flaw::Forged)?
+            }
+            Self::Keyless(fallback, document_kind) => fallback(document_kind, path, kind).into(),
+        };
         let node = match (kind, String::from_utf8(bytes)) {
             ("str" | "bytes", Ok(text)) => Some(Node::Text(text)),
             ("str" | "bytes", Err(error)) => Some(Node::Bytes(error.into_bytes())),

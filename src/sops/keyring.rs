@@ -13,10 +13,15 @@ use crate::credentials::{Credentials, Entries};
 
 type Secret = Zeroizing<Vec<u8>>;
 
+/// The text of a value that cannot be decrypted, from its document's kind, its path and its SOPS type.
+pub type Fallback = Box<dyn Fn(&str, &[String], &str) -> String + Send + Sync>;
+
 /// A keyring never changes: other keys make another keyring, which remembers nothing.
 pub struct Keyring {
     local: LocalKeys,
-    credentials: Credentials,
+    /// Without them, no key service is asked.
+    credentials: Option<Credentials>,
+    fallback: Option<Fallback>,
     data_keys: Mutex<HashMap<KeyGroups, Remembered>>,
 }
 
@@ -57,7 +62,20 @@ impl Keyring {
                 imported.map_err(|cause| failed("SOPS_AGE_KEY_FILE", cause))?;
             }
         }
-        Ok(Self { local, credentials, data_keys: Mutex::default() })
+        Ok(Self { local, credentials: Some(credentials), fallback: None, data_keys: Mutex::default() })
+    }
+
+    /// Has only these age identities, and asks no key service. `fallback` gives the values of files that
+    /// no age key can open or, with no identity, of all files.
+    pub fn offline(age_identities: &[u8], fallback: Fallback) -> Result<Self, String> {
+        let mut local = LocalKeys::default();
+        local.import_age(age_identities)?;
+        Ok(Self { local, credentials: None, fallback: Some(fallback), data_keys: Mutex::default() })
+    }
+
+    pub(super) fn fallback_for(&self, keys: &KeyGroups) -> Option<&Fallback> {
+        let is_for_age = keys.groups.iter().flatten().any(|key| matches!(key.master, MasterKey::Age { .. }));
+        self.fallback.as_ref().filter(|_| !(is_for_age && self.local.has_age()))
     }
 
     /// Makes no request: it gives [`Error::Locked`] where one is needed.
@@ -70,7 +88,7 @@ impl Keyring {
         let shares = keys.groups.iter().map(|group| self.open_locally(group, &mut failures)).collect();
         let locked = Locked { keys: keys.clone(), shares, failures };
         let has_service = keys.groups.iter().flatten().any(|key| matches!(key.master, MasterKey::Service(_)));
-        if has_service && !locked.has_enough() {
+        if has_service && self.credentials.is_some() && !locked.has_enough() {
             return Err(Error::Locked(Box::new(locked)));
         }
         self.remember(locked)
@@ -89,20 +107,21 @@ impl Keyring {
 
     /// Asks key services, and no more of them than it takes.
     pub async fn unlock(&self, mut locked: Locked) -> Result<(), Error> {
+        let Some(credentials) = &self.credentials else { return self.remember(locked).map(drop) };
         for (position, group) in locked.keys.groups.iter().enumerate() {
             for Wrapped { master, ciphertext } in group {
                 let MasterKey::Service(key) = master else { continue };
                 if locked.shares[position].is_some() || locked.has_enough() {
                     break;
                 }
-                match services::decrypt(key, ciphertext, &self.credentials).await {
+                match services::decrypt(key, ciphertext, credentials).await {
                     Ok(share) => locked.shares[position] = Some(share),
                     Err(error) => locked.failures.push(format!("{master}: {error}")),
                 }
             }
         }
         // A token may have been revoked, or the ServiceAccount given another role.
-        self.remember(locked).map(drop).inspect_err(|_| self.credentials.forget_tokens())
+        self.remember(locked).map(drop).inspect_err(|_| credentials.forget_tokens())
     }
 
     fn remember(&self, locked: Locked) -> Result<Secret, Error> {

@@ -20,7 +20,7 @@ use serde_json::Value;
 
 pub use error::Error;
 pub use format::Format;
-pub use keyring::{Keyring, Locked};
+pub use keyring::{Fallback, Keyring, Locked};
 
 use crate::redact::Secrets;
 use metadata::Metadata;
@@ -59,6 +59,13 @@ fn decrypt(
     secrets: &mut Secrets,
 ) -> Result<(), Error> {
     let metadata = Metadata::parse(metadata)?;
-    let cipher = cipher::Cipher::new(&keyring.data_key(&metadata.keys)?)?;
+    let cipher = match keyring.fallback_for(&metadata.keys) {
+        Some(fallback) => {
+            let mut fields = documents.iter().flat_map(|document| tree::values(document));
+            let kind = fields.find(|(key, _)| *key == "kind").map(|(_, kind)| kind.to_value());
+            cipher::Cipher::Keyless(fallback, kind.unwrap_or_default().as_str().unwrap_or_default().into())
+        }
+        None => cipher::Cipher::new(&keyring.data_key(&metadata.keys)?)?,
+    };
     documents.iter_mut().try_for_each(|document| walk::decrypt(document, &metadata.rule, &cipher, secrets))
 }

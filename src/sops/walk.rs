@@ -17,7 +17,7 @@ pub fn decrypt(
 
 struct Walk<'a> {
     rule: &'a Rule,
-    cipher: &'a Cipher,
+    cipher: &'a Cipher<'a>,
     secrets: &'a mut Secrets,
     path: Vec<String>,
 }
@@ -77,6 +77,6 @@ impl Walk<'_> {
     }
 
     fn open(&self, token: &str) -> Result<Plain, Flaw> {
-        self.cipher.open(token, &(self.path.join(":") + ":"))
+        self.cipher.open(token, &self.path)
     }
 }

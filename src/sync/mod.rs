@@ -32,7 +32,7 @@ pub use health::{Health, Unhealthy};
 pub use ignore::IgnoreRules;
 pub use inventory::Inventory;
 pub use ledger::Ledger;
-pub use order::Order;
+pub use order::{Order, is_custom};
 pub use owner::{Deletion, Dialect, Owner, Switches};
 pub use policy::{DriftMode, Policy};
 pub use prune::{Dependencies, Held, HoldReason, Layering, Peers, PruneRules, Pruned, Setback, WaitReason};

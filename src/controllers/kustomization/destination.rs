@@ -39,6 +39,9 @@ pub async fn connect(
     spec: &KustomizationSpec,
 ) -> Result<Cluster, Problem> {
     let Some(config) = &spec.kube_config else { return Ok(controller.cluster.clone()) };
+    if controller.only_keyring.is_some() {
+        return Err(Problem::Client("spec.kubeConfig: this controller opens no other cluster".into()));
+    }
     let Some((is_secret, name)) = holder(config) else {
         return Err(Problem::Client("spec.kubeConfig has neither secretRef nor configMapRef".into()));
     };

@@ -35,6 +35,7 @@ use crate::cluster::{Cluster, Key, LOCAL};
 use crate::credentials;
 use crate::manager::{self, Controller, Managed, Next, Settings, Upstream};
 use crate::render::Renderer;
+use crate::sops::Keyring;
 use crate::source::Artifacts;
 use crate::sync::{self, Policy, Target};
 
@@ -51,6 +52,8 @@ pub struct Kustomizations {
     directory: peers::Directory,
     credentials: Arc<credentials::Context>,
     remotes: Remotes,
+    /// See [`Self::confined`].
+    only_keyring: Option<Arc<Keyring>>,
     triggers: triggers::Watched,
     options: Options,
     sync: sync::Options,
@@ -67,12 +70,19 @@ impl Kustomizations {
             renderer,
             peer_builds: Default::default(),
             directory: Default::default(),
+            only_keyring: None,
             credentials,
             triggers: triggers::Watched::new(&options),
             sync: options.for_sync(),
             remote_sync: sync::Options { own_namespace: None, ..options.for_sync() },
             options,
         }
+    }
+
+    /// Uses no credential that a Kustomization names: it decrypts with this keyring alone, and opens no
+    /// other cluster.
+    pub fn confined(self, keyring: Arc<Keyring>) -> Self {
+        Self { only_keyring: Some(keyring), ..self }
     }
 
     /// The ServiceAccount to act as, if not the controller's own identity.

@@ -79,6 +79,9 @@ async fn keyring(
     spec: &Decryption,
     known: &mut Option<Keys>,
 ) -> Result<Arc<Keyring>, Problem> {
+    if let Some(keyring) = &controller.only_keyring {
+        return Ok(keyring.clone());
+    }
     let (client, options) = (&controller.cluster.client, &controller.options);
     let failed = |error| unreadable("spec.decryption", error);
     let entries = match (&spec.secret_ref, options.own_object(&options.sops_age_secret)) {

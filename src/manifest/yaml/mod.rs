@@ -10,6 +10,7 @@ mod json_comment;
 mod key_order;
 mod masks;
 mod node;
+mod outline;
 mod parse;
 mod resolve;
 mod style;
@@ -22,6 +23,7 @@ use serde_json::Value;
 pub use attached::Comments;
 pub use emit::Printer;
 pub use node::{JsonComment, Map, Node, Scalar, Seq, Style, Tag, Text};
+pub use outline::{Field, outline};
 pub use parse::{Document, parse_first, parse_resources, split_documents};
 pub use resolve::{format_float, is_string_in_yaml_11};
 
