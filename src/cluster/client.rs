@@ -39,6 +39,7 @@ pub struct Client {
     kube: kube::Client,
     impersonated_user: Option<Arc<str>>,
     budget: Arc<Semaphore>,
+    is_rehearsal: bool,
 }
 
 pub enum Patch<'a> {
@@ -90,7 +91,8 @@ impl Preconditions {
 
 impl Client {
     pub(super) fn new(kube: kube::Client) -> Self {
-        Self { kube, impersonated_user: None, budget: Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT)) }
+        let budget = Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT));
+        Self { kube, impersonated_user: None, budget, is_rehearsal: false }
     }
 
     pub(super) fn as_service_account(&self, namespace: &str, name: &str) -> Self {
@@ -101,6 +103,20 @@ impl Client {
     /// For the few requests that must not queue behind others.
     pub fn with_own_budget(&self) -> Self {
         Self { budget: Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT)), ..self.clone() }
+    }
+
+    /// A client that changes nothing. It sends no delete, and answers as if the object had gone. Any other
+    /// write but a dry-run fails.
+    pub fn rehearsing(&self) -> Self {
+        Self { is_rehearsal: true, ..self.clone() }
+    }
+
+    pub fn is_rehearsal(&self) -> bool {
+        self.is_rehearsal
+    }
+
+    fn may_write(&self, is_dry_run: bool) -> Result<(), Error> {
+        if self.is_rehearsal && !is_dry_run { Err(Error::Rehearsal) } else { Ok(()) }
     }
 
     pub fn impersonates(&self) -> bool {
@@ -118,12 +134,24 @@ impl Client {
         namespace: &str,
         labels: &str,
     ) -> Result<Vec<T>, Error> {
-        self.list_as(kind, namespace, labels, JSON).await
+        self.list_as(kind, namespace, ("labelSelector", labels), JSON).await
+    }
+
+    /// Lists the objects that have these values in these fields.
+    pub async fn list_where<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        fields: &[(&str, &str)],
+    ) -> Result<Vec<T>, Error> {
+        let literal = |value: &str| value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let terms = Vec::from_iter(fields.iter().map(|(field, value)| format!("{field}={}", literal(value))));
+        self.list_as(kind, namespace, ("fieldSelector", &terms.join(",")), JSON).await
     }
 
     /// Lists objects that hold nothing but `metadata`.
     pub async fn list_metadata(&self, kind: &Kind, namespace: &str) -> Result<Vec<Value>, Error> {
-        self.list_as(kind, namespace, "", METADATA_LIST).await
+        self.list_as(kind, namespace, ("labelSelector", ""), METADATA_LIST).await
     }
 
     /// At most `limit` objects of one namespace, or of a cluster-scoped kind.
@@ -152,6 +180,7 @@ impl Client {
         body: Bytes,
         dry_run: bool,
     ) -> Result<(), Error> {
+        self.may_write(dry_run)?;
         let path = kind.collection_path(namespace)? + if dry_run { "?dryRun=All" } else { "" };
         self.send(Request::post(path).header(CONTENT_TYPE, JSON), body).await.map(drop)
     }
@@ -163,6 +192,7 @@ impl Client {
         manager: &str,
         patch: Patch<'_>,
     ) -> Result<T, Error> {
+        self.may_write(matches!(patch, Patch::DryRunApply(_)))?;
         let (suffix, format, body) = match patch {
             Patch::Apply(body) => ("?force=true&", "apply-patch+yaml", body.clone()),
             Patch::DryRunApply(body) => ("?dryRun=All&force=true&", "apply-patch+yaml", body.clone()),
@@ -183,6 +213,9 @@ impl Client {
         only_if: &Preconditions,
         propagation: Propagation,
     ) -> Result<Option<Value>, Error> {
+        if self.is_rehearsal {
+            return Ok(None);
+        }
         let options = json!({
             "apiVersion": "v1",
             "kind": "DeleteOptions",
@@ -235,13 +268,13 @@ impl Client {
         &self,
         kind: &Kind,
         namespace: &str,
-        labels: &str,
+        (parameter, selector): (&str, &str),
         accept: &str,
     ) -> Result<Vec<T>, Error> {
         let path = format!(
-            "{}?limit={PAGE_SIZE}&labelSelector={}",
+            "{}?limit={PAGE_SIZE}&{parameter}={}",
             kind.collection_path(namespace)?,
-            escape(labels)
+            escape(selector)
         );
         let (mut items, mut token) = (Vec::new(), String::new());
         loop {

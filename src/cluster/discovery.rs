@@ -99,6 +99,29 @@ impl Discovery {
         }
     }
 
+    /// The group and kind that kubectl would take a word for: `deploy`, `Deployment` or `deployments.apps`.
+    pub async fn kind_called(&self, word: &str) -> Result<Option<(String, String)>, Error> {
+        let (name, wanted_group) =
+            word.split_once('.').map_or((word, None), |(name, group)| (name, Some(group)));
+        for path in ["/api", "/apis"] {
+            let groups: APIGroupDiscoveryList =
+                self.0.client.get_path(path, ACCEPT_AGGREGATED_DISCOVERY_V2).await?;
+            for listed in groups.items {
+                let group = listed.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+                for resource in listed.versions.into_iter().flat_map(|version| version.resources) {
+                    let Some(kind) = resource.response_kind.and_then(|it| it.kind) else { continue };
+                    let mut names = resource.short_names.iter().chain(&resource.resource).chain([&kind]);
+                    if names.any(|it| it.eq_ignore_ascii_case(name))
+                        && wanted_group.is_none_or(|it| it == group)
+                    {
+                        return Ok(Some((group, kind.clone())));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// Whether the last catalog gave the kind a status subresource.
     pub fn has_status(&self, kind: &Kind) -> bool {
         self.0.catalog.lock().with_status.contains(kind)

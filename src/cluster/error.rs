@@ -22,6 +22,8 @@ pub enum Error {
     NotServed { kind: String, api_version: String },
     #[error("cannot tell which kinds API group {0:?} serves: it is unavailable")]
     GroupUnavailable(String),
+    #[error("it takes a write, and a preview makes none")]
+    Rehearsal,
 }
 
 impl Error {

@@ -42,6 +42,29 @@ pub(super) struct Handle {
 }
 
 impl<K: Managed> Pass<K> {
+    /// A pass outside the harness, to learn what one would do. It writes nothing, and its events go nowhere.
+    /// The object need not exist.
+    pub fn rehearsal(
+        client: &Client,
+        settings: Settings,
+        followed: Followed<Whole>,
+        loaded: Arc<Whole>,
+        spec: Arc<K::Spec>,
+    ) -> Result<Self, serde_json::Error> {
+        let handle = Handle {
+            client: client.rehearsing(),
+            followed,
+            settings: settings.into(),
+            shard: Shard::default(),
+            recorder: super::events::channel(client.rehearsing(), None).0,
+            waker: Waker(Arc::default()),
+            jitter: 0.0,
+            life: Arc::default(),
+            latest: None,
+        };
+        Ok(Self { spec, status: loaded.status()?, saved_status: loaded.status()?, loaded, handle })
+    }
+
     pub fn key(&self) -> &Key {
         self.handle.followed.key()
     }

@@ -5,7 +5,7 @@ use std::fmt;
 const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 
 /// The namespace of a cluster-scoped object and the core group are empty.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
 pub struct ObjectId {
     pub group: String,
     pub kind: String,

@@ -33,6 +33,13 @@ pub struct Rendered {
     pub follows_remote: bool,
 }
 
+impl Rendered {
+    /// Whether it looks like an emptied file or folder, or a misspelt `resources`.
+    pub fn is_suspect(&self) -> bool {
+        !self.root_lists_resources && (self.objects.is_empty() || !self.unknown_root_keys.is_empty())
+    }
+}
+
 pub fn run(
     tree: &dyn FileTree,
     request: &Request,

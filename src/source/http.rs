@@ -59,7 +59,7 @@ pub(super) fn is_this_machine(url: &Url) -> bool {
 }
 
 /// Without user, password, query and fragment, any of which may hold a credential.
-pub(super) fn public_url(url: &Url) -> Url {
+pub fn public_url(url: &Url) -> Url {
     let mut url = url.clone();
     // These fail only on URLs that cannot have a user.
     let _ = url.set_password(None);

@@ -166,7 +166,12 @@ impl Ledger {
         run.conclude()
     }
 
-    async fn follow(&mut self, target: &Target<'_>, range: Range<usize>, since: Instant) -> Vec<Failure> {
+    pub(super) async fn follow(
+        &mut self,
+        target: &Target<'_>,
+        range: Range<usize>,
+        since: Instant,
+    ) -> Vec<Failure> {
         let (mut failures, mut joined) = (Vec::new(), Vec::new());
         for item in self.items[range].iter_mut().filter(|item| item.live.is_none()) {
             failures.extend(item.follow(target, &self.signals, since).await.err());

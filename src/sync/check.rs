@@ -169,6 +169,7 @@ impl Check<'_> {
         }
         let drift =
             self.was_in_sync.then(|| Drift::between(&kind, &live, &result, owner.dialect.field_manager));
+        self.notes.compared = self.target.cluster.client.is_rehearsal().then(|| Box::new([live, result]));
         Ok(Checked::Needs(Write { action: Action::Configured, first, body, drift }))
     }
 
@@ -222,6 +223,8 @@ impl Check<'_> {
             return Err(Failure::of_dry_run(&self.id(), &error));
         }
         self.validate_replacement(desired).await?;
+        self.notes.compared =
+            self.target.cluster.client.is_rehearsal().then(|| Box::new([live.clone(), desired.tree.clone()]));
         Ok(self.creation(desired, Some(Preparation::Delete(Preconditions::of(&live)))))
     }
 

@@ -56,6 +56,8 @@ pub(super) struct Notes {
     is_told: bool,
     /// Drift that is only reported, or that keeps coming back.
     pub drift: Option<Box<Drift>>,
+    /// Only in a rehearsal: the live object, and what the write would make of it.
+    pub compared: Option<Box<[serde_json::Value; 2]>>,
 }
 
 pub(super) struct Signals {

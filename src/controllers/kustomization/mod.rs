@@ -13,6 +13,7 @@ mod memory;
 mod notices;
 mod options;
 mod peers;
+pub mod preview;
 mod problem;
 mod references;
 mod refusal;
@@ -24,7 +25,7 @@ mod triggers;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use dialect::FLUX;
+pub use dialect::FLUX;
 pub use options::Options;
 
 use crate::api::conditions::Conditions;
@@ -58,6 +59,8 @@ pub struct Kustomizations {
     options: Options,
     sync: sync::Options,
     remote_sync: sync::Options,
+    /// What stands in for sources and variables, in a preview.
+    proposal: Option<preview::Proposal>,
 }
 
 impl Kustomizations {
@@ -76,6 +79,7 @@ impl Kustomizations {
             sync: options.for_sync(),
             remote_sync: sync::Options { own_namespace: None, ..options.for_sync() },
             options,
+            proposal: None,
         }
     }
 

@@ -59,7 +59,12 @@ async fn variables(
     let reads = spec.substitute_from.iter().map(|source| {
         let is_secret = source.kind == VariableSourceKind::Secret;
         let key = Key::new(namespace, &source.name);
-        async move { (is_secret, read(&controller.cluster.client, is_secret, &key, source.optional).await) }
+        async move {
+            match controller.proposal.as_ref().and_then(|proposal| proposal.variables(is_secret, &key)) {
+                Some(proposed) => (is_secret, Ok(proposed)),
+                None => (is_secret, read(&controller.cluster.client, is_secret, &key, source.optional).await),
+            }
+        }
     });
     for (is_secret, entries) in join_all(reads.collect::<Vec<_>>()).await {
         for (name, value) in entries.map_err(|error| unreadable("spec.postBuild.substituteFrom", error))? {
@@ -123,13 +128,16 @@ pub async fn read(
 ) -> credentials::Result<Entries> {
     let kind =
         if is_secret { Kind::namespaced::<core::Secret>() } else { Kind::namespaced::<core::ConfigMap>() };
-    let object = get(client, &kind, key, optional).await?;
+    Ok(entries_of(&get(client, &kind, key, optional).await?, is_secret))
+}
+
+pub fn entries_of(object: &Value, is_secret: bool) -> Entries {
     let entries = object["data"].as_object().into_iter().flatten().map(|(name, value)| {
         let text = value.as_str().unwrap_or_default();
         let bytes = if is_secret { BASE64.decode(text).unwrap_or_default() } else { text.into() };
         (name.clone(), bytes.into())
     });
-    Ok(entries.collect())
+    entries.collect()
 }
 
 async fn get(client: &Client, kind: &Kind, key: &Key, optional: bool) -> credentials::Result<Value> {

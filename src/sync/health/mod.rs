@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 pub(super) use judge::CustomVerdicts;
 use judge::Judge;
+pub use reasons::pods_of;
 
 use super::ledger::{Item, Ledger};
 use super::repair::Verified;

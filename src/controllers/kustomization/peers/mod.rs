@@ -133,6 +133,9 @@ impl<'a> Survey<'a> {
 
     async fn artifact(&mut self, key: &Key, spec: &KustomizationSpec) -> Option<Artifact> {
         let name = source::name(&key.namespace, &spec.source_ref);
+        if let Some(proposal) = &self.controller.proposal {
+            return proposal.artifact(&name);
+        }
         if !self.artifacts.contains_key(&name) {
             let answer = source::fetch_artifact(&self.controller.cluster, &name).await;
             let failure = answer

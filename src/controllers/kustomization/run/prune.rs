@@ -47,10 +47,9 @@ impl Run<'_> {
             peers = survey.peers(Some(rendered), &stale).await?;
             self.report.pass.confirm_current().await.map_err(Halt::Abort)?;
         }
-        let build_is_suspect = !rendered.root_lists_resources
-            && (rendered.objects.is_empty() || !rendered.unknown_root_keys.is_empty());
+
         let rules = PruneRules {
-            build_is_suspect,
+            build_is_suspect: rendered.is_suspect(),
             approval: self.report.pass.annotation(names::APPROVE_PRUNE),
             peers: Some(&peers),
             is_unsurveyed: !may_delete,

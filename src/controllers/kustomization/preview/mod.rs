@@ -1,0 +1,123 @@
+//! What the controller would do if some sources came to hold other files. It is the controller's own build,
+//! checks and prune, on a client that cannot write.
+
+mod roster;
+mod run;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub use super::source::Name as SourceName;
+use super::{Kustomizations, Options};
+use crate::api::Artifact;
+use crate::api::names::KUSTOMIZE_GROUP;
+use crate::cluster::{self, Cluster, Key, Scope, Watch, Whole};
+use crate::credentials::Entries;
+use crate::manifest::ObjectId;
+use crate::redact::Secrets;
+use crate::render::Renderer;
+use crate::source::Artifacts;
+use crate::sync::{Foreseen, Pruned};
+use roster::Roster;
+
+const KUSTOMIZATIONS_AT_ONCE: usize = 8;
+const LIST_PATIENCE: Duration = Duration::from_secs(70);
+
+/// ConfigMaps and Secrets, by whether each is a Secret and its key.
+type VariableSources = HashMap<(bool, Key), Entries>;
+
+pub(super) struct Proposal {
+    artifacts: HashMap<SourceName, Artifact>,
+    variables: Mutex<VariableSources>,
+}
+
+impl Proposal {
+    /// Other sources serve their artifacts inside the cluster only. Their Kustomizations want what they have.
+    pub fn artifact(&self, source: &SourceName) -> Option<Artifact> {
+        self.artifacts.get(source).cloned()
+    }
+
+    pub fn variables(&self, is_secret: bool, key: &Key) -> Option<Entries> {
+        self.variables.lock().get(&(is_secret, key.clone())).cloned()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Stays,
+    IsCreated,
+    IsDeleted,
+}
+
+/// What becomes of one Kustomization's objects. Nothing in it is masked yet.
+pub struct Outlook {
+    pub key: Key,
+    pub fate: Fate,
+    pub is_suspended: bool,
+    pub applied: Vec<(ObjectId, Foreseen)>,
+    /// Objects whose Namespace or CRD is new too, so that the server cannot check them.
+    pub unchecked: HashSet<ObjectId>,
+    pub pruned: Pruned,
+    /// Objects that stay in the cluster, but leave the inventory unread.
+    pub abandoned: Vec<ObjectId>,
+    /// Why it gets no further.
+    pub problem: Option<String>,
+    /// Of the new build, and the variables of the old one.
+    pub secrets: Secrets,
+    /// Whether a live object may hold decrypted values that `secrets` lacks.
+    pub has_decrypted: bool,
+}
+
+pub struct Preview {
+    controller: Kustomizations,
+    siblings: Arc<Watch<Whole>>,
+    /// Makes requests as the caller, whatever ServiceAccount a Kustomization names.
+    is_as_caller: bool,
+}
+
+/// The parts of a controller, and the artifacts that the sources are to hold.
+pub struct Setting {
+    pub artifacts: Artifacts,
+    pub renderer: Renderer,
+    pub options: Options,
+    pub proposed: HashMap<SourceName, Artifact>,
+    pub is_as_caller: bool,
+}
+
+impl Preview {
+    pub async fn new(mut cluster: Cluster, setting: Setting) -> Result<Self, cluster::Error> {
+        cluster.client = cluster.client.rehearsing();
+        let kind = cluster.discovery.find(KUSTOMIZE_GROUP, "Kustomization", None, Instant::now()).await?;
+        let siblings = cluster.watches.of(&kind, Scope::All);
+        siblings.listed_within(LIST_PATIENCE).await;
+        let proposal = Proposal { artifacts: setting.proposed, variables: Mutex::default() };
+        let mut controller =
+            Kustomizations::new(cluster, setting.artifacts, setting.renderer, setting.options);
+        controller.proposal = Some(proposal);
+        Ok(Self { controller, siblings, is_as_caller: setting.is_as_caller })
+    }
+
+    /// For each wanted Kustomization that builds from the proposed sources, will do so, or is deleted by one
+    /// that does. `None` if the Kustomizations cannot be watched.
+    pub async fn outlooks(&self, is_wanted: impl Fn(&Key) -> bool) -> Option<Vec<Outlook>> {
+        let roster = Roster::gather(self, self.siblings.all()?).await;
+        let wanted = stream::iter(roster.members.iter().filter(|(key, _)| is_wanted(key)));
+        let runs = wanted.map(|(key, member)| self.foresee(&roster, key, member));
+        let outlooks = runs.buffer_unordered(KUSTOMIZATIONS_AT_ONCE).map(|it| (it.key.clone(), it));
+        let mut outlooks: BTreeMap<_, _> = outlooks.collect().await;
+        let mut doomed = Vec::from_iter(outlooks.values().flat_map(|outlook| roster.deleted_by(outlook)));
+        while let Some(key) = doomed.pop() {
+            if outlooks.get(&key).is_none_or(|known| known.fate != Fate::IsDeleted) {
+                let outlook = self.foresee_deletion(&roster, &key).await;
+                doomed.extend(roster.deleted_by(&outlook));
+                outlooks.insert(key, outlook);
+            }
+        }
+        Some(outlooks.into_values().collect())
+    }
+}
