@@ -43,6 +43,10 @@ pub mod manager;
 
 pub mod controllers;
 
+pub mod report;
+
+pub mod dashboard;
+
 pub mod sandbox;
 
 pub mod cli;

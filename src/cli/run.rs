@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use futures::future::OptionFuture;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::{Outcome, block_on, shutdown_signal};
 use crate::api::GoDuration;
@@ -115,7 +114,7 @@ async fn manage(mut args: Args) -> Outcome {
     }
     let mut options = args.for_manager()?;
     let shutdown = shutdown_signal()?;
-    let config = args.kube_config().await?;
+    let config = super::connection::kube_config(args.kubeconfig.as_deref(), None).await?;
     options.leases.namespace = own_namespace.unwrap_or_else(|| config.default_namespace.clone());
     let mut cluster = Cluster::new(connect(config)?);
     cluster.watches.timeout = args.watch_timeout;
@@ -154,19 +153,6 @@ impl Args {
             jitter: f64::from(self.interval_jitter_percentage) / 100.0,
             leases: lease::Options { election: self.election.election()?, ..Default::default() },
             shard: Shard::new(self.watch_label_selector.clone()),
-        })
-    }
-
-    async fn kube_config(&self) -> Result<kube::Config, Box<dyn std::error::Error + Send + Sync>> {
-        Ok(match &self.kubeconfig {
-            Some(path) => {
-                kube::Config::from_custom_kubeconfig(
-                    Kubeconfig::read_from(path)?,
-                    &KubeConfigOptions::default(),
-                )
-                .await?
-            }
-            None => kube::Config::infer().await?,
         })
     }
 }

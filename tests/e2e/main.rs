@@ -23,6 +23,7 @@ mod ownership;
 mod push;
 mod remote_bases;
 mod remotes;
+mod report;
 mod sandbox;
 mod shards;
 mod sops;

@@ -2,6 +2,7 @@
 
 mod cli;
 mod oci;
+mod report;
 mod repository;
 mod swap;
 

@@ -1,0 +1,206 @@
+//! What merging a working tree would do.
+
+mod sources;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::Reader;
+use super::changes::{Action, Change, Changes, FieldChange, Secrecy, Section};
+use crate::api::Artifact;
+use crate::api::names::KUSTOMIZE_GROUP;
+use crate::cluster::{self, Cluster, Key};
+use crate::controllers;
+use crate::controllers::kustomization::preview::{Fate, Outlook, Preview, Setting};
+use crate::manifest::ObjectId;
+use crate::redact;
+use crate::render::Renderer;
+use crate::source::{
+    self, ArtifactOptions, Artifacts, PackError, PackOptions, RemoteBases, Retention, Storage,
+};
+use crate::sync::{self, Foreseen};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Report(#[from] super::Error),
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
+    #[error("{}: {cause}", path.display())]
+    Folder { path: PathBuf, cause: PackError },
+    #[error("cannot tell which source this folder is a copy of, so name it with --source: {0}")]
+    WhichSource(String),
+    #[error("{0} is not a source of Kustomizations")]
+    NoSource(ObjectId),
+    #[error("cannot watch the Kustomizations, which takes the rights to list and to watch them")]
+    Unwatched,
+    #[error("no Kustomization {0}builds from this folder")]
+    NothingBuilds(String),
+}
+
+pub struct Request {
+    pub folder: PathBuf,
+    /// Empty for all.
+    pub namespace: String,
+    /// Of the only Kustomization to look at.
+    pub name: Option<String>,
+    /// Names of the sources that the folder stands in for. With none, they are worked out.
+    pub sources: Vec<String>,
+    pub is_as_caller: bool,
+    /// The flags that the cluster's controller has.
+    pub controller: controllers::Options,
+}
+
+pub async fn diff(mut cluster: Cluster, request: Request) -> Result<Changes, Error> {
+    let reader = Reader::new(&cluster);
+    let (kustomizations, is_confined) = sources::kustomizations(&reader, &request.namespace).await?;
+    if is_confined {
+        cluster.watches.confine_to(&request.namespace);
+    }
+    let (root, sources) = sources::choose(&reader, &request, &kustomizations).await?;
+    let failed = |cause| Error::Folder { path: root.clone(), cause };
+    let storage =
+        Storage::new(None, "working-tree.invalid", Retention::default()).map_err(|it| failed(it.into()))?;
+    let (limits, options) = (request.controller.limits, request.controller.kustomization.clone());
+    let mut proposed = HashMap::new();
+    for (index, (name, ignore)) in sources.into_iter().enumerate() {
+        let (storage, root) = (storage.clone(), root.clone());
+        let options = PackOptions { ignore, limits: limits.of_artifacts(), ..PackOptions::default() };
+        let pack = move || {
+            let path = format!("{index}.tar.gz");
+            let packed = storage.store(&path, |out| source::pack_folder(&root, &options, out))?;
+            Ok(Artifact {
+                url: storage.url(&path),
+                digest: packed.digest.to_string(),
+                path,
+                ..Artifact::default()
+            })
+        };
+        proposed.insert(name, source::blocking(pack).await.map_err(failed)?);
+    }
+    let artifacts = Artifacts::new(ArtifactOptions {
+        limits: limits.of_artifacts(),
+        largest_read: limits.of_builds().bytes_read,
+        storage: Some(storage),
+        ..ArtifactOptions::default()
+    });
+    let remote_bases = (!options.no_remote_bases).then(|| RemoteBases::new(limits.of_artifacts()));
+    let renderer = Renderer::new(limits.of_builds()).with_remote_bases(remote_bases);
+    let setting = Setting { artifacts, renderer, options, proposed, is_as_caller: request.is_as_caller };
+    let outlooks = Preview::new(cluster, setting).await?.outlooks(|key| request.wants(key)).await;
+    let outlooks = outlooks.ok_or(Error::Unwatched)?;
+    if outlooks.is_empty() {
+        return Err(Error::NothingBuilds(request.describe()));
+    }
+    let mut sections = Vec::new();
+    for outlook in outlooks {
+        sections.push(redact::scope(async { section(outlook) }).await);
+    }
+    let mut changes = Changes::new(sections);
+    if changes.count(Action::Hold) + changes.count(Action::HandOver) > 0 {
+        changes.notes.push(
+            "Only Lockstep holds and hands over. Flux's kustomize-controller may delete those objects."
+                .into(),
+        );
+    }
+    Ok(changes)
+}
+
+impl Request {
+    fn wants(&self, key: &Key) -> bool {
+        (self.namespace.is_empty() || key.namespace == self.namespace)
+            && self.name.as_ref().is_none_or(|it| *it == key.name)
+    }
+
+    fn describe(&self) -> String {
+        let namespace = (!self.namespace.is_empty()).then(|| format!("in namespace {} ", self.namespace));
+        self.name.iter().map(|name| format!("named {name} ")).chain(namespace).collect()
+    }
+}
+
+/// Runs in a scope of its own, which masks all that it words.
+fn section(mut outlook: Outlook) -> Section {
+    redact::learn(&outlook.secrets);
+    let (mut changes, mut errors) = (Vec::new(), Vec::new());
+    let secrecy = Secrecy { secrets: &outlook.secrets, has_decrypted: outlook.has_decrypted };
+    for (id, foreseen) in std::mem::take(&mut outlook.applied) {
+        let (action, note, compared) = match foreseen {
+            Foreseen::Unchanged => continue,
+            Foreseen::Failed(failure) => {
+                errors.push(failure.message);
+                continue;
+            }
+            Foreseen::Created if outlook.unchecked.contains(&id) => {
+                (Action::Create, "not checked, as its Namespace or CRD is new", None)
+            }
+            Foreseen::Created => (Action::Create, "", None),
+            Foreseen::Configured { compared, is_cleaned_up: false } => (Action::Change, "", compared),
+            Foreseen::Configured { compared, .. } => {
+                (Action::Change, "it also loses the fields that only kubectl set", compared)
+            }
+            Foreseen::Recreated(compared) => {
+                let compared =
+                    compared.map(|it| *it).map(|[live, new]| Box::new([declared_part(live, &new), new]));
+                (Action::Recreate, "an immutable field changes", compared)
+            }
+        };
+        let fields =
+            compared.map(|it| *it).map(|[before, after]| FieldChange::between(&id, before, after, secrecy));
+        changes.push(Change { fields: fields.unwrap_or_default(), ..Change::new(id, action, note) });
+    }
+    changes.extend(departures(&outlook));
+    errors.extend(outlook.problem.take());
+    for change in &mut changes {
+        for text in [&mut change.id.name, &mut change.id.namespace, &mut change.note] {
+            *text = redact::outgoing(text);
+        }
+    }
+    let note = match outlook.fate {
+        Fate::IsDeleted => "deleted",
+        _ if outlook.is_suspended => "suspended, so nothing happens until it is resumed",
+        Fate::IsCreated => "new",
+        Fate::Stays => "",
+    };
+    let owner = ObjectId::new(KUSTOMIZE_GROUP, "Kustomization", &outlook.key.namespace, &outlook.key.name);
+    Section { owner, note: note.into(), changes, errors }
+}
+
+/// What becomes of the objects that leave the build.
+fn departures(Outlook { pruned, abandoned, .. }: &Outlook) -> Vec<Change> {
+    let done = pruned.changes.iter().map(|change| match change.action {
+        sync::Action::Deleted => Change::new(change.id.clone(), Action::Prune, ""),
+        _ => Change::new(
+            change.id.clone(),
+            Action::Release,
+            "it is protected, or no longer this Kustomization's",
+        ),
+    });
+    let later = pruned
+        .waiting
+        .iter()
+        .map(|(id, why)| Change::new(id.clone(), Action::Prune, format!("later, as {why}")));
+    let moving =
+        pruned.moving.iter().map(|(id, to)| Change::new(id.clone(), Action::HandOver, format!("to {to}")));
+    let held = pruned.held.iter().flat_map(|held| &held.objects);
+    let held = held.map(|(id, why)| Change::new(id.clone(), Action::Hold, why.to_string()));
+    let left = abandoned.iter().map(|id| Change::new(id.clone(), Action::Release, "nothing prunes it"));
+    done.chain(later).chain(moving).chain(held).chain(left).collect()
+}
+
+/// No dry-run fills in the defaults of a replacement, so only the fields of its manifest can be compared.
+fn declared_part(live: Value, manifest: &Value) -> Value {
+    match (live, manifest) {
+        (Value::Object(fields), Value::Object(declared)) => {
+            let kept = fields
+                .into_iter()
+                .filter_map(|(key, value)| Some((declared_part(value, declared.get(&key)?), key)));
+            kept.map(|(value, key)| (key, value)).collect()
+        }
+        (Value::Array(items), Value::Array(declared)) if items.len() == declared.len() => {
+            items.into_iter().zip(declared).map(|(item, declared)| declared_part(item, declared)).collect()
+        }
+        (live, _) => live,
+    }
+}
