@@ -21,10 +21,13 @@ pub fn builder(redirects: Redirects) -> ClientBuilder {
 
 /// reqwest panics without one.
 pub fn install_tls_provider() {
-    // An error means that there is one already.
     #[expect(
         deprecated,
         reason = "ring has no post-quantum key exchange, but it is the provider that kube uses"
     )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The first is offered at once. ring's own first choice, P-384, takes milliseconds for each connection.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    // An error means that there is one already.
+    let _ = provider.install_default();
 }
