@@ -251,7 +251,16 @@ impl Client {
         let review = json!({"spec": {"resourceAttributes": attributes}}).to_string();
         let request = Request::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
         let answer = self.send(request.header(CONTENT_TYPE, JSON), review.into()).await?;
-        Ok(serde_json::from_slice::<Value>(&answer)?["status"]["allowed"] == true)
+        let status = serde_json::from_slice::<Value>(&answer)?["status"].take();
+        match status["evaluationError"]
+            .as_str()
+            .filter(|_| status["allowed"] != true && status["denied"] != true)
+        {
+            Some(cause) if !cause.is_empty() => {
+                Err(Error::Unreadable(format!("an authorizer failed: {cause}")))
+            }
+            _ => Ok(status["allowed"] == true),
+        }
     }
 
     pub async fn ping(&self) -> Result<(), Error> {

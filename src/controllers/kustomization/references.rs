@@ -67,7 +67,7 @@ async fn variables(
         }
     });
     for (is_secret, entries) in join_all(reads.collect::<Vec<_>>()).await {
-        for (name, value) in entries.map_err(|error| unreadable("spec.postBuild.substituteFrom", error))? {
+        for (name, value) in entries.map_err(|unread| unread.in_field("spec.postBuild.substituteFrom"))? {
             variables.define(&name, &value, is_secret);
         }
     }
@@ -88,13 +88,14 @@ async fn keyring(
         return Ok(keyring.clone());
     }
     let (client, options) = (&controller.cluster.client, &controller.options);
-    let failed = |error| unreadable("spec.decryption", error);
+    let unread = |unread: Unread| unread.in_field("spec.decryption");
+    let failed = |error: credentials::Error| Problem::Reference(format!("spec.decryption: {error}"));
     let entries = match (&spec.secret_ref, options.own_object(&options.sops_age_secret)) {
         (Some(secret), _) => {
-            read(client, true, &Key::new(namespace, &secret.name), false).await.map_err(failed)?
+            read(client, true, &Key::new(namespace, &secret.name), false).await.map_err(unread)?
         }
         (None, Some(shared)) => {
-            let entries = read(client, true, &shared, false).await.map_err(failed)?;
+            let entries = read(client, true, &shared, false).await.map_err(unread)?;
             entries.into_iter().filter(|(name, _)| name.ends_with(".agekey")).collect()
         }
         (None, None) => Entries::new(),
@@ -115,17 +116,29 @@ async fn keyring(
     Ok(known.insert(keys).keyring.clone())
 }
 
-fn unreadable(field: &str, error: credentials::Error) -> Problem {
-    Problem::Reference(format!("{field}: {error}"))
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Unread {
+    message: String,
+    /// The request failed, so the object may be there and in order.
+    is_unanswered: bool,
+}
+
+impl Unread {
+    fn in_field(self, field: &str) -> Problem {
+        let message = format!("{field}: {self}");
+        if self.is_unanswered { Problem::Unanswered(message) } else { Problem::Reference(message) }
+    }
+}
+
+impl From<Unread> for credentials::Error {
+    fn from(unread: Unread) -> Self {
+        Self(unread.message)
+    }
 }
 
 /// The `data` of a Secret or a ConfigMap. Only one that is proven absent can be `optional`.
-pub async fn read(
-    client: &Client,
-    is_secret: bool,
-    key: &Key,
-    optional: bool,
-) -> credentials::Result<Entries> {
+pub async fn read(client: &Client, is_secret: bool, key: &Key, optional: bool) -> Result<Entries, Unread> {
     let kind =
         if is_secret { Kind::namespaced::<core::Secret>() } else { Kind::namespaced::<core::ConfigMap>() };
     Ok(entries_of(&get(client, &kind, key, optional).await?, is_secret))
@@ -140,11 +153,16 @@ pub fn entries_of(object: &Value, is_secret: bool) -> Entries {
     entries.collect()
 }
 
-async fn get(client: &Client, kind: &Kind, key: &Key, optional: bool) -> credentials::Result<Value> {
+async fn get(client: &Client, kind: &Kind, key: &Key, optional: bool) -> Result<Value, Unread> {
     match client.get(kind, key).await {
-        Ok(None) if !optional => Err(credentials::Error(format!("{} not found", kind.id(key)))),
+        Ok(None) if !optional => {
+            Err(Unread { message: format!("{} not found", kind.id(key)), is_unanswered: false })
+        }
         Ok(object) => Ok(object.unwrap_or_default()),
-        Err(error) => Err(credentials::Error(format!("cannot read {}: {error}", kind.id(key)))),
+        Err(error) => Err(Unread {
+            message: format!("cannot read {}: {error}", kind.id(key)),
+            is_unanswered: error.is_transient() && !error.is_forbidden(),
+        }),
     }
 }
 

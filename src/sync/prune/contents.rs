@@ -53,7 +53,10 @@ impl Inspection<'_> {
             return harm(HoldReason::OwnNamespace);
         }
         let (mut owners, mut departing) = (HashMap::new(), Vec::new());
-        for (claim, id) in self.claimed_contents(container).await? {
+        let Some(claimed) = self.claimed_contents(container).await? else {
+            return harm(HoldReason::NotServed);
+        };
+        for (claim, id) in claimed {
             if let Claim::OwnedBy(owner) = &claim {
                 if !owners.contains_key(owner) {
                     owners.insert(owner.clone(), self.look_up(owner, &mut departing).await?);
@@ -83,8 +86,8 @@ impl Inspection<'_> {
         Ok(((!departing.is_empty()).then_some(Obstacle::Wait(WaitReason::OthersAreLeaving)), departing))
     }
 
-    /// Sorted, so that the same one is named each time.
-    async fn claimed_contents(&self, container: &ObjectId) -> Result<Vec<(Claim, ObjectId)>, Error> {
+    /// Sorted, so that the same one is named each time. `None` for a CRD whose objects cannot be listed.
+    async fn claimed_contents(&self, container: &ObjectId) -> Result<Option<Vec<(Claim, ObjectId)>>, Error> {
         let (discovery, name) = (&self.target.cluster.discovery, &*container.name);
         let (namespace, kinds) = if is_crd(container) {
             let of_group =
@@ -94,12 +97,15 @@ impl Inspection<'_> {
             let all = discovery.stored_kinds(self.since, |_| true).await?;
             (name, Vec::from_iter(all.into_iter().filter(|kind| kind.namespaced && kind.name != "Event")))
         };
+        if kinds.is_empty() {
+            return Ok(None);
+        }
         let mut claimed = Vec::new();
         for of_kind in self.target.concurrently(kinds, |kind| self.claimed_of_kind(kind, namespace)).await {
             claimed.extend(of_kind?);
         }
         claimed.sort();
-        Ok(claimed)
+        Ok(Some(claimed))
     }
 
     async fn claimed_of_kind(
@@ -108,7 +114,9 @@ impl Inspection<'_> {
         namespace: &str,
     ) -> Result<Vec<(Claim, ObjectId)>, Error> {
         let listed = match self.target.cluster.client.list_metadata(&kind, namespace).await {
-            Err(error) if error.is_forbidden() || error.is_unserved_path() => return Ok(Vec::new()),
+            Err(error) if error.is_forbidden() => return Ok(Vec::new()),
+            // Kubernetes passes over such a kind too when it empties a Namespace.
+            Err(error) if error.is_unserved_path() && !namespace.is_empty() => return Ok(Vec::new()),
             listed => listed?,
         };
         let claimed = |object: &Value| {

@@ -72,6 +72,8 @@ pub enum HoldReason {
     PeerFails(ObjectId),
     /// A Namespace or CRD, with one of the objects that would go with it.
     TakesAlong(ObjectId, Claim),
+    /// A CRD that still stores its objects, but shows none.
+    NotServed,
     /// An object that stays depends on it.
     NeededBy(ObjectId),
 }
@@ -107,6 +109,7 @@ pub enum Claim {
 impl fmt::Display for HoldReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::NotServed => f.write_str("it serves no version, so its objects cannot be checked"),
             Self::SuspectBuild => {
                 f.write_str("the kustomization lists no resources, which looks like a mistake")
             }

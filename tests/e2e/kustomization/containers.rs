@@ -65,3 +65,15 @@ async fn finalizing_waits_for_a_child_to_empty_a_namespace_and_leaves_one_that_i
     assert_eq!(event["reason"], "LeftBehind");
     assert!(rig.is_intact(&objects[1]).await && !rig.is_intact(&objects[0]).await);
 }
+
+#[tokio::test]
+async fn a_crd_that_serves_no_version_is_held() {
+    let rig = Rig::start().await;
+    let app = rig.deploy("app", json!({}), &[widget_crd(&[("v1", true)])]).await;
+    rig.cluster.apply(switched(widget("v1", "w"), "prune", "disabled")).await;
+    let unserved = widget_crd(&[("v1", false)]);
+    app.update(std::slice::from_ref(&unserved)).await;
+    app.update(&[]).await;
+    app.condition_saying("PruneHeld", "it serves no version").await;
+    assert!(rig.is_intact(&unserved).await);
+}

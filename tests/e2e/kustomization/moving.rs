@@ -272,3 +272,29 @@ async fn a_failed_review_of_a_tenants_rights_deletes_nothing() {
     assert_eq!(inventory(&old.ready_at(&revision).await), ["default_data__PersistentVolumeClaim"]);
     assert_untouched(&rig, &data, &uid).await;
 }
+
+#[tokio::test]
+async fn an_ancestor_that_cannot_be_built_and_a_failed_read_of_variables_delete_nothing() {
+    let mut rig = Rig::start().await;
+    let proxy = rig.behind_proxy().await;
+    let (data, moving) = (claim("data"), config_map("moving", "1"));
+    let children = [kustomization("old", json!({}))];
+    rig.commit_folders(&[("root", &children), ("old", &[data.clone(), moving.clone()]), ("new", &[])]).await;
+    rig.pin_source("fleet").await;
+    let root = rig.create("root", json!({"sourceRef": {"name": "fleet"}})).await;
+    let old = rig.app("old");
+    rig.live_when(&children[0], |_| true).await;
+    old.ready_at(&rig.publish().await).await;
+
+    root.patch(json!({"spec": {"path": "missing"}})).await;
+    root.failure("ArtifactFailed", "missing").await;
+    old.update(std::slice::from_ref(&moving)).await;
+    old.condition_saying("PruneHeld", "Kustomization/default/root").await;
+
+    let variables = json!({"substituteFrom": [{"kind": "Secret", "name": "variables", "optional": true}]});
+    rig.create("new", json!({"suspend": true, "postBuild": variables})).await;
+    proxy.set_rule(|it| (it.name == "variables").then_some(Fault::Refuse(500)));
+    rig.commit_folders(&[("old", &[]), ("new", std::slice::from_ref(&moving))]).await;
+    old.failure("PruneFailed", "cannot read the variables or keys of 'default/new'").await;
+    assert!(rig.is_intact(&data).await && rig.is_intact(&moving).await);
+}

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use crate::api::kustomization::KustomizationSpec;
 use crate::cluster::Key;
 use crate::controllers::kustomization::memory::CacheEntry;
+use crate::controllers::kustomization::problem::Problem;
 use crate::controllers::kustomization::{Kustomizations, references};
 use crate::render::Rendered;
 use crate::source::ArtifactTree;
@@ -40,7 +41,6 @@ struct Last {
 }
 
 impl PeerBuilds {
-    /// `None` if it fails to build.
     pub async fn of(
         &self,
         controller: &Kustomizations,
@@ -48,24 +48,28 @@ impl PeerBuilds {
         spec: &KustomizationSpec,
         digest: &str,
         tree: Arc<ArtifactTree>,
-    ) -> Option<Arc<Rendered>> {
+    ) -> Result<Arc<Rendered>, Problem> {
         let slot = self.slot(controller, key);
         let mut slot = slot.lock().await;
         let is_fresh =
             |last: &&Last| last.at.elapsed() < FRESH_FOR && last.digest == digest && last.spec == *spec;
         if let Some(last) = slot.last.as_ref().filter(is_fresh) {
-            return Some(last.build.clone());
+            return Ok(last.build.clone());
         }
 
-        let request = references::request(controller, key, spec, &mut slot.keys).await.ok()?;
-        let build = controller.renderer.render(&slot.cache_entry.key, tree, &request).await.ok()?;
+        let request = references::request(controller, key, spec, &mut slot.keys).await?;
+        let build = controller
+            .renderer
+            .render(&slot.cache_entry.key, tree, &request)
+            .await
+            .map_err(Problem::Build)?;
         slot.last = Some(Last {
             spec: spec.clone(),
             digest: digest.into(),
             at: Instant::now(),
             build: build.clone(),
         });
-        Some(build)
+        Ok(build)
     }
 
     pub fn forget_unused(&self, exists: impl Fn(&Key) -> bool) {

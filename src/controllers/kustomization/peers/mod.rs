@@ -41,7 +41,7 @@ pub struct Survey<'a> {
     artifacts: HashMap<source::Name, Option<Artifact>>,
     /// By URL and digest, so that each is fetched, or fails, once.
     trees: HashMap<[String; 2], Option<Arc<ArtifactTree>>>,
-    /// Why a source or a right could not be read. That is not the same as its absence.
+    /// Why a source, a reference or a right could not be read. That is not the same as its absence.
     unanswered: Option<String>,
 }
 
@@ -157,8 +157,13 @@ impl<'a> Survey<'a> {
             self.trees.insert(location.clone(), tree);
         }
         let tree = self.trees[&location].clone()?;
-        let build =
-            self.controller.peer_builds.of(self.controller, key, spec, &artifact.digest, tree).await?;
+        let outcome =
+            self.controller.peer_builds.of(self.controller, key, spec, &artifact.digest, tree).await;
+        if let Err(Problem::Unanswered(_)) = outcome {
+            // Its own message would name an object of a namespace that may not be ours.
+            self.unanswered.get_or_insert_with(|| format!("cannot read the variables or keys of '{key}'"));
+        }
+        let build = outcome.ok()?;
         (build.root_lists_resources || build.unknown_root_keys.is_empty()).then_some(build)
     }
 }

@@ -24,7 +24,8 @@ struct Relative {
     identity: Option<Key>,
     /// One for the local cluster matters even if ours is another, since it may render one for ours.
     is_for_our_cluster: bool,
-    /// If not, it only shares a source with an ancestor, and its failing to build holds nothing.
+    /// If not, it only shares a source with an ancestor, and its failing to build holds nothing
+    /// unless it is that ancestor.
     is_close: bool,
     wish: Wish,
 }
@@ -230,6 +231,7 @@ impl Family<'_, '_> {
 
     fn conclude(&self, stale: &Inventory) -> Peers {
         let (stale, mut peers) = (Entries::of(parsed(stale)), Peers::default());
+        let lineage = self.survey.lineage(self.survey.pass.key());
         for (key, member) in self.members.iter().filter(|(_, member)| member.is_for_our_cluster) {
             let wanted: Vec<&ObjectId> = match &member.wish {
                 Wish::Build(build) => {
@@ -239,7 +241,9 @@ impl Family<'_, '_> {
                     build.objects.iter().map(|object| &object.id).collect()
                 }
                 Wish::Stored(ids) => ids.iter().collect(),
-                Wish::Unknown if !member.is_close || self.is_about_to_be_pruned(key) => continue,
+                // An ancestor that cannot be built may be about to create the object's next owner.
+                Wish::Unknown if !member.is_close && !lineage.contains(key) => continue,
+                Wish::Unknown if self.is_about_to_be_pruned(key) => continue,
                 Wish::Unknown => {
                     peers.failing.get_or_insert_with(|| self.survey.id(key));
                     continue;
