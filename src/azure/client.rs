@@ -13,7 +13,7 @@ use url::Url;
 use super::answer::{self, Answer};
 use super::cloud::Allowance;
 use super::id::Provider;
-use super::{Action, ApiVersion, Cloud, Error, Poll, ResourceId, Started, Subscription, Ticket};
+use super::{Action, ApiVersion, Cloud, Error, Poll, ResourceId, Started, Subscription};
 use crate::api::arm::{Polling, Verb};
 use crate::cause::root_cause;
 use crate::credentials::AzurePrincipal;
@@ -79,11 +79,6 @@ impl Client {
 
     pub async fn delete(&self, target: &Target) -> Result<Started, Error> {
         self.start(Verb::Delete, target, None).await
-    }
-
-    /// For an operation whose own URL is not known.
-    pub fn ticket_for_state(&self, target: &Target) -> Result<Ticket, Error> {
-        Ok(Ticket { polling: Polling::Resource, url: self.url_of(target, None)?.into(), retry_after: None })
     }
 
     pub async fn poll(&self, verb: Verb, polling: Polling, url: &str) -> Result<Poll, Error> {

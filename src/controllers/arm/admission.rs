@@ -51,9 +51,13 @@ fn validate<K: Azure<Spec: Clone + PartialEq>>(object: &K, old: Option<&K>) -> R
     let new = K::blueprint(&object.name_any(), object.spec())?;
     let managed = old.and_then(|old| K::tracking(&mut old.status()?.clone()).managed_id.clone());
     let Some((old, managed)) = old.zip(managed.and_then(|id| id.parse().ok())) else { return Ok(()) };
-    let before = K::blueprint(&old.name_any(), old.spec()).ok().filter(|it| !has_strayed(it, old, &managed));
-    let is_astray = before.is_none() && has_strayed(&new, old, &managed);
-    match changed_field(&new, before, &managed).or(is_astray.then_some("owner")) {
+    let before = K::blueprint(&old.name_any(), old.spec()).ok();
+    let is_coming_home = !has_strayed(&new, old, &managed);
+    match changed_field(
+        &new,
+        before.filter(|it| !(is_coming_home && has_strayed(it, old, &managed))),
+        &managed,
+    ) {
         Some(field) => Err(format!("spec.{field} cannot change: this object manages {managed}")),
         None => Ok(()),
     }

@@ -260,6 +260,15 @@ mod tests {
 
     #[test]
     fn the_lists_of_embedded_children_are_preserved_unasked() {
+        for (kind, want) in [
+            ("Network/networkSecurityGroups", "securityRules"),
+            ("Network/routeTables", "routes"),
+            ("Network/loadBalancers", "inboundNatRules"),
+            ("Compute/virtualMachineScaleSets", "virtualMachineProfile/extensionProfile/extensions"),
+        ] {
+            let paths = check(json!({"type": format!("Microsoft.{kind}")})).unwrap().preserve;
+            assert_eq!(Vec::from_iter(paths.iter().map(|it| it.as_str())), [format!("/properties/{want}")]);
+        }
         let paths = check(json!({"type": "microsoft.network/virtualnetworks", "preserve": ["/tags"]}))
             .unwrap()
             .preserve;

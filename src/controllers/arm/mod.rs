@@ -87,6 +87,7 @@ struct Memory {
     client: Option<Arc<Client>>,
     appointment: Option<Instant>,
     place: Option<Place>,
+    has_had_turn: bool,
     /// An operation that ARM has accepted and the API server has yet to store.
     unsaved: Option<Operation>,
     /// Whether this process has started or polled the stored operation.

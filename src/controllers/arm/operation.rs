@@ -34,7 +34,11 @@ impl Operator {
         (verb, id): (Verb, &ResourceId),
     ) -> Option<Progress> {
         let family = id.family();
-        memory.place.take_if(|place| family.as_ref().is_none_or(|family| !place.is_in(family)));
+        // A write that keeps timing out must not hold its family up for ever.
+        let has_had_turn = std::mem::take(&mut memory.has_had_turn);
+        memory
+            .place
+            .take_if(|place| has_had_turn || family.as_ref().is_none_or(|family| !place.is_in(family)));
         let appointment = *memory.appointment.get_or_insert_with(|| client.book(verb));
         if Instant::now() < appointment {
             return Some(Progress::Queued(Some(appointment)));
@@ -93,16 +97,28 @@ impl Operator {
             Poll::Ended(result) => Some(result),
             Poll::Lost => None,
         };
-        // The create may go on unseen, and a deletion must then wait for it.
-        let may_go_on =
-            result.as_ref().is_none_or(|it| it.as_ref().is_err_and(azure::Error::may_have_been_accepted));
-        if may_go_on && operation.verb == Verb::Put && tracking.id.is_none() {
-            Unanswered::store(Some(Unanswered::now(Verb::Put)), tracking);
-            memory.may_repeat = true;
+        (tracking.operation, memory.appointment) = (None, None);
+        note_answer(pass, memory, operation.verb, result.as_ref().and_then(|result| result.as_ref().err()));
+        if result.is_none() {
+            // It may go on all the same.
+            Unanswered::store(Some(Unanswered::now(operation.verb)), K::tracking(&mut pass.status));
         }
-        (tracking.operation, memory.place, memory.appointment) = (None, None, None);
+        memory.place.take_if(|_| !memory.keeps_place);
         Ok(Some(Followed::Ended(operation, result)))
     }
+}
+
+/// Records whether the write may be running although no operation is known.
+pub fn note_answer<K: Azure>(
+    pass: &mut Pass<K>,
+    memory: &mut Memory,
+    verb: Verb,
+    error: Option<&azure::Error>,
+) {
+    let lost = error.filter(|error| error.may_have_been_accepted());
+    Unanswered::store(lost.map(|_| Unanswered::now(verb)), K::tracking(&mut pass.status));
+    memory.keeps_place = lost.is_some_and(azure::Error::is_silence);
+    (memory.may_repeat, memory.has_had_turn) = (!memory.keeps_place, true);
 }
 
 /// Stores an operation that ARM has accepted. It is remembered until that has worked, so that an

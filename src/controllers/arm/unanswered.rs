@@ -14,6 +14,8 @@ use crate::azure;
 const TIME_TO_SHOW: Duration = Duration::from_secs(120);
 /// A DELETE that overtook a hidden create would orphan the resource, so it waits longer.
 const TIME_TO_APPEAR: Duration = Duration::from_secs(600);
+/// For a resource that shows work in progress. One that is stuck there needs the write again.
+const TIME_TO_FINISH: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unanswered {
@@ -29,7 +31,7 @@ pub enum Fate {
     Running,
     /// It may be running unseen.
     Unknown,
-    /// Nothing has shown for long enough.
+    /// It has had its time.
     Overdue,
 }
 
@@ -55,28 +57,27 @@ impl Unanswered {
         self.since > now.checked_sub(period).unwrap_or(Timestamp::MIN).into()
     }
 
+    /// Whether it is too late for a look that has failed to be tried again.
+    pub fn is_past_appearing(self, now: Timestamp) -> bool {
+        !self.is_within(TIME_TO_APPEAR, now)
+    }
+
     /// `existed` is whether the resource had been seen before the write, and `next` is the write that waits.
     pub fn fate(self, existed: bool, live: Option<&Value>, next: Verb, now: Timestamp) -> Fate {
-        let is_create = self.verb == Verb::Put && !existed;
-        let is_running = live.is_some_and(|live| match self.verb {
-            // Some types rest in a state of their own, which must not keep their objects for ever.
-            Verb::Put => {
-                !azure::is_settled(live) && (next == Verb::Put || self.is_within(TIME_TO_APPEAR, now))
+        let state = live.filter(|live| !azure::is_settled(live)).and_then(azure::provisioning_state);
+        let (fate, patience) = match (self.verb, live, state.map(str::to_ascii_lowercase).as_deref()) {
+            (Verb::Delete, None, _) => return Fate::Ended,
+            (Verb::Put, Some(_), None) if !existed => return Fate::Ended,
+            (Verb::Delete, _, Some("deleting"))
+            | (Verb::Put, _, Some("creating" | "updating" | "provisioning" | "accepted")) => {
+                (Fate::Running, TIME_TO_FINISH)
             }
-            Verb::Delete => {
-                azure::provisioning_state(live).is_some_and(|it| it.eq_ignore_ascii_case("Deleting"))
-            }
-        });
-        let patience = if is_create && next == Verb::Delete { TIME_TO_APPEAR } else { TIME_TO_SHOW };
-        if is_running {
-            Fate::Running
-        } else if live.is_some() == is_create {
-            Fate::Ended
-        } else if self.is_within(patience, now) {
-            Fate::Unknown
-        } else {
-            Fate::Overdue
-        }
+            // A state of the type's own may be one that it rests in.
+            (Verb::Put, _, Some(_)) => (Fate::Running, TIME_TO_APPEAR),
+            (Verb::Put, None, _) if next == Verb::Delete => (Fate::Unknown, TIME_TO_APPEAR),
+            _ => (Fate::Unknown, TIME_TO_SHOW),
+        };
+        if self.is_within(patience, now) { fate } else { Fate::Overdue }
     }
 }
 
@@ -95,13 +96,15 @@ mod tests {
             (Put, false, None, Put, 130, Overdue),
             (Put, false, None, Delete, 130, Unknown),
             (Put, false, None, Delete, 610, Overdue),
-            (Put, false, Some("Creating"), Put, 9999, Running),
+            (Put, false, Some("Creating"), Put, 3000, Running),
+            (Put, true, Some("Running"), Put, 610, Overdue),
             (Put, false, Some("Succeeded"), Delete, 1, Ended),
             (Put, true, Some("Succeeded"), Put, 1, Unknown),
             (Put, true, Some("Updating"), Delete, 130, Running),
             (Put, true, Some("Active"), Delete, 610, Overdue),
-            (Put, true, None, Put, 1, Ended),
-            (Delete, true, Some("Deleting"), Delete, 9999, Running),
+            (Put, true, None, Delete, 130, Unknown),
+            (Delete, true, Some("Deleting"), Delete, 3000, Running),
+            (Delete, true, Some("Deleting"), Delete, 4000, Overdue),
             (Delete, true, Some("Succeeded"), Delete, 100, Unknown),
             (Delete, true, Some("Active"), Delete, 130, Overdue),
             (Delete, false, None, Delete, 1, Ended),

@@ -24,14 +24,8 @@ impl Operator {
         plan: &Plan,
     ) -> Step<Progress> {
         let Plan { client, target, .. } = plan;
-        match fate(pass, memory, client, (Verb::Put, target)).await? {
-            Fate::Running => {
-                // Which revision that request carried is not known, so the plan is sent after it.
-                let ticket = client.ticket_for_state(target)?;
-                return operation::record(pass, memory, (Verb::Put, ""), ticket).await;
-            }
-            Fate::Unknown if !memory.may_repeat => return Ok(Progress::Running(None)),
-            _ => {}
+        if may_be_running(pass, memory, client, (Verb::Put, target)).await? {
+            return Ok(Progress::Running(None));
         }
         if let Some(queued) = self.wait_for_turn(pass, memory, client, (Verb::Put, &target.id)) {
             return Ok(queued);
@@ -64,20 +58,15 @@ impl Operator {
         let client = self.identity(pass, memory).await?.client;
         client.check_subscription(&target.id)?;
         self.recall_secrets(pass, memory).await?;
-        let lost = Unanswered::of(K::tracking(&mut pass.status));
-        // ARM may hide a resource until it is made, and a DELETE that comes sooner would miss it.
-        let may_repeat = memory.may_repeat && lost.is_some_and(|lost| lost.verb == Verb::Delete);
-        match fate(pass, memory, &client, (Verb::Delete, &target)).await? {
-            Fate::Running => return Ok(Progress::Running(None)),
-            Fate::Unknown if !may_repeat => return Ok(Progress::Running(None)),
-            _ => {}
+        if may_be_running(pass, memory, &client, (Verb::Delete, &target)).await? {
+            return Ok(Progress::Running(None));
         }
         if let Some(queued) = self.wait_for_turn(pass, memory, &client, (Verb::Delete, &target.id)) {
             return Ok(queued);
         }
         announce(pass, Some(Unanswered::now(Verb::Delete)), &target).await?;
         let started = client.delete(&target).await;
-        note_answer(pass, memory, Verb::Delete, &started);
+        operation::note_answer(pass, memory, Verb::Delete, started.as_ref().err());
         match started? {
             Started::Done => Ok(Progress::Done),
             Started::Running(ticket) => operation::record(pass, memory, (Verb::Delete, ""), ticket).await,
@@ -102,24 +91,30 @@ impl Operator {
 }
 
 /// Looks what has become of the last write, if its answer was lost. `next` is the write that waits for it.
-async fn fate<K: Azure>(
+async fn may_be_running<K: Azure>(
     pass: &mut Pass<K>,
     memory: &mut Memory,
     client: &Client,
     (next, target): (Verb, &Target),
-) -> Step<Fate> {
-    let tracking = K::tracking(&mut pass.status);
-    let Some(write) = Unanswered::of(tracking) else { return Ok(Fate::Ended) };
-    let live = registering(client, client.get(target).await).await.inspect_err(|error| {
-        let is_retried_soon = Failure::from(error.clone()).retry == Retry::Slow;
-        memory.keeps_place = is_retried_soon && !memory.may_repeat && write.is_recent(Timestamp::now());
-    })?;
-    let fate = write.fate(tracking.id.is_some(), live.as_ref(), next, Timestamp::now());
+) -> Step<bool> {
+    let (tracking, now) = (K::tracking(&mut pass.status), Timestamp::now());
+    let Some(write) = Unanswered::of(tracking) else { return Ok(false) };
+    // ARM may hide a resource until it is made, and a DELETE that comes sooner would miss it.
+    let may_repeat = memory.may_repeat && write.verb == next;
+    let fate = match registering(client, client.get(target).await).await {
+        Ok(live) => write.fate(tracking.id.is_some(), live.as_ref(), next, now),
+        Err(_) if write.is_past_appearing(now) => Fate::Overdue,
+        Err(error) => {
+            let failure = Failure::from(error);
+            memory.keeps_place = failure.retry == Retry::Slow && !may_repeat;
+            return Err(failure.into());
+        }
+    };
     if fate == Fate::Ended {
         Unanswered::store(None, tracking);
     }
-    memory.keeps_place = fate == Fate::Running || (fate == Fate::Unknown && !memory.may_repeat);
-    Ok(fate)
+    memory.keeps_place = fate == Fate::Running || (fate == Fate::Unknown && !may_repeat);
+    Ok(memory.keeps_place)
 }
 
 async fn send<K: Azure>(
@@ -136,7 +131,7 @@ async fn send<K: Azure>(
         managed.is_some() && tracking.readiness.ready().is_some_and(|it| it.status == ConditionStatus::True);
     announce(pass, if is_sync { earlier } else { Some(Unanswered::now(Verb::Put)) }, target).await?;
     let started = registering(client, client.put(target, body).await).await;
-    note_answer(pass, memory, Verb::Put, &started);
+    operation::note_answer(pass, memory, Verb::Put, started.as_ref().err());
     let tracking = K::tracking(&mut pass.status);
     match &started {
         Ok(_) => {}
@@ -174,18 +169,6 @@ async fn announce<K: Azure>(pass: &mut Pass<K>, write: Option<Unanswered>, targe
         pass.save().await?;
     }
     committed
-}
-
-fn note_answer<K: Azure>(
-    pass: &mut Pass<K>,
-    memory: &mut Memory,
-    verb: Verb,
-    answer: &Result<Started, azure::Error>,
-) {
-    let lost = answer.as_ref().err().filter(|error| error.may_have_been_accepted());
-    Unanswered::store(lost.map(|_| Unanswered::now(verb)), K::tracking(&mut pass.status));
-    memory.may_repeat = !lost.is_some_and(azure::Error::is_silence);
-    memory.keeps_place = !memory.may_repeat;
 }
 
 /// Passes `answer` on. If it is about a provider that is not registered, the next try may find it so.

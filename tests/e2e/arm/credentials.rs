@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::fake::{Azure, Reply};
 use super::rig::*;
-use crate::support::{Fault, Proxy};
+use crate::support::{Fault, Proxy, eventually};
 
 fn using(secret: &str, name: &str) -> Value {
     with(account(name), annotation("serviceoperator.azure.com/credential-from", secret))
@@ -35,6 +35,11 @@ async fn the_named_secret_beats_the_namespaces_which_beats_the_global_credential
         ["path", "grant_type", "scope"].map(|field| logins[0][field].as_str()),
         ["/tenant/oauth2/v2.0/token", "client_credentials", "https://management.core.windows.net//.default"]
     );
+
+    rig.apply(using("special", "a")).await;
+    let is_resent =
+        async || rig.requests(is(Method::PUT, "a")).iter().any(|it| it.token == "canary-token-named");
+    eventually("a write under the new credential", is_resent).await;
 }
 
 #[tokio::test]
@@ -140,7 +145,7 @@ async fn a_bad_setting_stops_the_controller_from_starting_and_is_named() {
 }
 
 #[tokio::test]
-async fn a_credential_that_cannot_be_read_does_not_fall_through() {
+async fn a_credential_or_a_namespace_that_cannot_be_read_does_not_fall_through() {
     let mut rig = Rig::without_controller().await;
     let proxy = Proxy::start(&rig.cluster.plane).await;
     rig.environment.push(("KUBECONFIG", proxy.kubeconfig().display().to_string()));
@@ -148,6 +153,10 @@ async fn a_credential_that_cannot_be_read_does_not_fall_through() {
     rig.restart();
     rig.apply(credential("aso-credential", "namespace", json!({}))).await;
     rig.refused(account("a"), "Failed").await;
+    rig.kill();
+    proxy.set_rule(|request| (request.resource == "namespaces").then_some(Fault::Refuse(403)));
+    rig.restart();
+    rig.until(&account("a"), "InvalidReconcilePolicy").await;
     assert!(rig.azure.is_untouched());
     proxy.clear_rule();
     rig.until(&account("a"), "Succeeded").await;

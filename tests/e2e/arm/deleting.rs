@@ -135,3 +135,15 @@ async fn a_running_create_is_polled_to_its_end_before_the_delete() {
     rig.until_gone(&object).await;
     assert_eq!(rig.in_azure(&id_of(ACCOUNTS, "a")), None);
 }
+
+#[tokio::test]
+async fn a_type_that_is_no_longer_allowed_is_not_deleted() {
+    let mut rig = Rig::start().await;
+    let object = rig.deploy(account("a")).await;
+    rig.kill();
+    rig.delete(&object).await;
+    rig.environment.push(("AZURE_ALLOWED_TYPES", "Microsoft.Network/*".into()));
+    rig.restart();
+    rig.until(&object, "TypeNotAllowed").await;
+    assert_eq!(rig.writes(), ["PUT a"]);
+}

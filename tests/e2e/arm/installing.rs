@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::fake::{ACCOUNT_KEY, Azure, Style};
 use super::rig::{self, Rig, aim_at, cluster_with_crds, with};
 use crate::kustomization::rig as flux;
-use crate::support::{Controller, LOCKSTEP, eventually, repository_path};
+use crate::support::{Controller, Fault, LOCKSTEP, Proxy, eventually, repository_path};
 
 fn lockstep(arguments: &[&str]) -> Vec<u8> {
     let output = Command::new(LOCKSTEP).args(arguments).current_dir(repository_path("")).output().unwrap();
@@ -63,7 +63,14 @@ async fn another_operators_crd_is_not_replaced_and_its_objects_are_left_alone() 
     let log = rig.controller();
     eventually("a warning", async || log.log().contains("has no status.managedId")).await;
     assert_eq!(rig.get(&theirs).await.unwrap(), theirs);
-    assert_eq!(rig.writes(), ["PUT a"]);
+
+    // Rights that do not reach the CRD leave only the stored status to tell.
+    let proxy = Proxy::start(&rig.cluster.plane).await;
+    proxy.set_rule(|request| (request.resource == "customresourcedefinitions").then_some(Fault::Refuse(403)));
+    rig.environment.push(("KUBECONFIG", proxy.kubeconfig().display().to_string()));
+    rig.restart();
+    rig::assert_mentions(rig::ready(&rig.until(&theirs, "Failed").await), "status.managedId");
+    assert!(rig.writes().iter().all(|write| write == "PUT a"));
 }
 
 /// The controller has only the rights, and runs with the arguments, that `config/arm` gives it.

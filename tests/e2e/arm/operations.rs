@@ -61,6 +61,10 @@ async fn kill_before_the_operation_is_stored(rig: &mut Rig, style: Style) -> Val
     account("a")
 }
 
+fn long_ago() -> Value {
+    json!({"unansweredSince": "2020-01-01T00:00:00Z"})
+}
+
 /// Lets the controller look at `a` a few times, and then ends its operation.
 async fn finish_after_a_while(rig: &Rig) {
     rig.until_more(3, is(Method::GET, "a")).await;
@@ -80,10 +84,8 @@ async fn a_write_whose_answer_died_with_the_process_is_awaited_before_it_is_repe
         kill_before_the_answer(&mut rig, &object, style, edit).await;
         rig.restart();
         finish_after_a_while(&rig).await;
-        if style == Style::Location {
-            // Such an update never shows, so only time ends the wait.
-            rig.patch_status(&object, json!({"unansweredSince": "2020-01-01T00:00:00Z"})).await;
-        }
+        // A finished update looks like one that has yet to show, so only time ends the wait.
+        rig.patch_status(&object, long_ago()).await;
         rig.until(&object, "Succeeded").await;
 
         kill_before_the_answer(&mut rig, &object, style, async |rig| rig.delete(&object).await).await;
@@ -226,6 +228,11 @@ async fn the_token_goes_to_no_other_origin_by_a_header_a_status_or_a_redirect() 
         rig.fail(is(Method::PUT, name), Reply::new(status, Value::Null).with(header, &foreign));
         rig.refused(account(name), "Failed").await;
     }
+    for (name, from, to) in [("host", "127.0.0.1", "localhost"), ("scheme", "http:", "https:")] {
+        let lookalike = format!("{}/operations/0", rig.azure.url.replace(from, to));
+        rig.fail(is(Method::PUT, name), Reply::new(202, Value::Null).with("Location", &lookalike));
+        assert_mentions(&rig.refused(account(name), "Failed").await, "is not polled");
+    }
     rig.heal();
     let object = creating(&rig, "d", Style::Location).await;
     rig.kill();
@@ -317,4 +324,42 @@ async fn a_delete_under_a_wrong_api_version_keeps_the_finalizer() {
     rig.heal();
     rig.until_gone(&account("a")).await;
     assert_eq!(rig.in_azure(&id_of(ACCOUNTS, "a")), None);
+}
+
+#[tokio::test]
+async fn a_poll_that_times_out_repeats_no_write_even_of_a_resource_that_has_vanished() {
+    let rig = Rig::start().await;
+    let object = rig.deploy(account("a")).await;
+    rig.azure.state().resources.remove(&id_of(ACCOUNTS, "a").to_lowercase());
+    rig.azure.state().slow.insert("a".into(), Style::Location);
+    rig.fail(Request::is_poll, Reply::error(504, "GatewayTimeout", "no answer from the provider"));
+    rig.until(&rig.patch(&object, retagged("2")).await, "GatewayTimeout").await;
+    rig.until_more(3, is(Method::GET, "a")).await;
+    rig.delete(&object).await;
+    rig.azure.state().slow.clear();
+    finish_after_a_while(&rig).await;
+    rig.patch_status(&object, long_ago()).await;
+    rig.until_gone(&object).await;
+    assert_eq!(rig.writes(), ["PUT a", "PUT a", "DELETE a"]);
+    assert_eq!(rig.in_azure(&id_of(ACCOUNTS, "a")), None);
+}
+
+#[tokio::test]
+async fn a_write_that_is_never_answered_blocks_neither_its_parent_nor_its_deletion_for_ever() {
+    let rig = Rig::start().await;
+    let network = rig.deploy(resource(NETWORKS, "net", json!({"armId": group_id("existing")}))).await;
+    let timeout = Reply::error(504, "GatewayTimeout", "no answer from the provider");
+    rig.fail(is(Method::PUT, "a"), timeout.clone());
+    let subnet = resource(&format!("{NETWORKS}/subnets"), "a", json!({"armId": id_of(NETWORKS, "net")}));
+    rig.refused(subnet.clone(), "GatewayTimeout").await;
+    rig.until(&rig.patch(&network, retagged("2")).await, "Reconciling").await;
+    rig.patch_status(&subnet, long_ago()).await;
+    rig.until(&network, "Succeeded").await;
+    rig.when(&subnet, |live| live["status"]["unansweredSince"] != long_ago()["unansweredSince"]).await;
+
+    rig.fail(|it| it.name() == "a" && it.method != Method::DELETE, timeout);
+    rig.delete(&subnet).await;
+    rig.until_more(1, is(Method::GET, "a")).await;
+    rig.patch_status(&subnet, long_ago()).await;
+    rig.until_gone(&subnet).await;
 }

@@ -219,10 +219,12 @@ impl Rig {
         self.azure.state().resources.get(&id.to_lowercase()).cloned()
     }
 
-    /// The log, the events and the conditions. Every secret of the tests has `canary` in it.
+    /// The log, the metrics, the events and the conditions. Every secret of the tests has `canary` in it.
     pub async fn assert_nothing_leaked(&mut self) {
+        let metrics = reqwest::get(format!("http://{}/metrics", self.controller().metrics_address)).await;
+        let metrics = metrics.unwrap().text().await.unwrap();
         assert!(self.controller().terminate().await.success());
-        let mut told = vec![self.controller().log()];
+        let mut told = vec![self.controller().log(), metrics];
         told.extend(
             self.objects.list("v1", "Event", &self.namespace).await.unwrap().iter().map(Value::to_string),
         );

@@ -124,3 +124,14 @@ async fn outputs_are_written_before_ready_and_never_over_someone_elses_secret() 
     assert_eq!(rig.requests(is(Method::PUT, "a")).len(), 2);
     rig.assert_nothing_leaked().await;
 }
+
+#[tokio::test]
+async fn a_resource_that_is_only_read_still_gives_its_outputs() {
+    let rig = Rig::start().await;
+    rig.azure.state().resources.insert(id_of(ACCOUNTS, "a").to_lowercase(), json!({"location": "theirs"}));
+    let outputs = json!([{"path": "/location", "configMap": {"name": "facts", "key": "place"}}]);
+    rig.deploy(with(with(account("a"), annotation(POLICY, "skip")), json!({"spec": {"outputs": outputs}})))
+        .await;
+    assert_eq!(rig.get(&config_map("facts", json!({}))).await.unwrap()["data"], json!({"place": "theirs"}));
+    assert_eq!(rig.writes(), [""; 0]);
+}
