@@ -35,8 +35,8 @@ pub struct Keys(Token);
 
 #[derive(Clone, Default)]
 pub struct Session {
-    key_id: String,
-    token: Option<Zeroizing<String>>,
+    pub(super) key_id: String,
+    pub(super) token: Option<Zeroizing<String>>,
 }
 
 pub struct Region {
@@ -130,7 +130,7 @@ impl Credentials {
         Ok(address)
     }
 
-    async fn cached_aws_keys(&self, region: &Region) -> Result<Token> {
+    pub(super) async fn cached_aws_keys(&self, region: &Region) -> Result<Token> {
         self.cached(format!("aws {}", region.name), self.aws_keys(region)).await
     }
 

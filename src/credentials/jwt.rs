@@ -27,12 +27,15 @@ impl Signer {
         key.map(|key| Self(Box::new(key))).ok_or_else(refusal)
     }
 
-    /// Adds the algorithm to `header`, and the times to `claims`.
+    /// Adds the algorithm to `header`, and to `claims` the times that it lacks.
     pub fn sign(&self, mut header: Value, mut claims: Value) -> Result<String> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         (header["alg"], header["typ"]) = ("RS256".into(), "JWT".into());
-        (claims["iat"], claims["nbf"], claims["exp"]) =
-            (now.into(), now.into(), (now + LIFETIME_SECONDS).into());
+        for (name, time) in [("iat", now), ("nbf", now), ("exp", now + LIFETIME_SECONDS)] {
+            if claims[name].is_null() {
+                claims[name] = time.into();
+            }
+        }
         let message = [header, claims].map(|part| BASE64_URL.encode(part.to_string())).join(".");
         let mut signature = vec![0; self.0.public().modulus_len()];
         let signed = self.0.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), message.as_bytes(), &mut signature);

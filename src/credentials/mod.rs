@@ -7,6 +7,7 @@ mod cache;
 mod clusters;
 mod environment;
 mod gcp;
+mod git;
 mod http;
 mod jwt;
 mod vault;
@@ -24,6 +25,7 @@ pub use azure::AzurePrincipal;
 pub use clusters::{ClusterLogin, Provider, server_url};
 pub use environment::Environment;
 pub use http::{Answer, Http, url, with_form};
+pub use jwt::Signer;
 
 use crate::manifest::yaml;
 use cache::{Owner, Token, TokenCache};

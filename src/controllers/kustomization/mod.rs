@@ -26,7 +26,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use dialect::FLUX;
-pub use options::Options;
+pub use options::{Gate, Options};
+pub use references::credentials_context;
 
 use crate::api::conditions::Conditions;
 use crate::api::kustomization::{Kustomization, KustomizationSpec, KustomizationStatus};
