@@ -19,8 +19,8 @@ use crate::manager::Manager;
 use crate::render::Renderer;
 use crate::source::{ArtifactOptions, Artifacts};
 use crate::{kustomize, manifest, source};
-use git_repository::GitRepositories;
-use kustomization::Kustomizations;
+use git_repository::{Clouds, GitRepositories};
+use kustomization::{Gate, Kustomizations};
 use oci_repository::OciRepositories;
 use resource_group::ResourceGroups;
 use rsync_finalizer::Syncers;
@@ -118,8 +118,15 @@ pub async fn register(manager: &mut Manager, options: Options) {
         let shelf = Shelf::open(&options.storage, limits.of_artifacts()).await;
         storage = shelf.as_ref().ok().map(|shelf| shelf.storage().clone());
         if options.controllers.contains(&Name::GitRepository) {
-            let new =
-                |shelf: Shelf| shelf.controller(GitRepositories::new(cluster.client.clone(), shelf.clone()));
+            let clouds = Clouds {
+                context: kustomization::credentials_context(&cluster.client, &options.kustomization),
+                allows_service_accounts: options.kustomization.is_on(Gate::ObjectLevelWorkloadIdentity),
+            };
+            let new = |shelf: Shelf| {
+                shelf.controller(
+                    GitRepositories::new(cluster.client.clone(), shelf.clone()).with_clouds(clouds),
+                )
+            };
             manager.register(shelf.clone().map(new));
         }
         if options.controllers.contains(&Name::OciRepository) {

@@ -10,7 +10,7 @@ use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
 use super::Limits;
-use super::git::{CommitFiles, Git, Remote};
+use super::git::{CommitFiles, Git, InvalidRemote, Kept, Reference, Remote, Request};
 use super::http::{self, Clients, Redirects};
 use crate::kustomize::{Checkout, DEFAULT_TIMEOUT, RemoteBase, RemoteLoader};
 
@@ -61,13 +61,17 @@ impl RemoteBases {
             return Ok(known.clone());
         }
         let remote = Remote::parse(&base.url).and_then(|remote| remote.authenticated(&BTreeMap::new()));
-        let known_commit = known.as_ref().map(|known| known.commit.clone());
-        let fetch = self.git.fetch_named(
-            remote.map_err(|error| error.to_string())?,
-            base.git_ref.clone(),
-            known_commit,
+        let fetch = self.git.fetch(Request {
+            remote: remote.map_err(|error| match error {
+                InvalidRemote::SshWithoutKey => "unsupported: a remote base over SSH".into(),
+                error => error.to_string(),
+            })?,
+            reference: Reference::Any(base.git_ref.clone()),
+            submodules: false,
+            known_revision: known.as_ref().map(|known| known.commit.clone()),
             timeout,
-        );
+            kept: Kept::default(),
+        });
         let fetched =
             fetch.await.map_err(|error| error.to_string())?.map(|snapshot| Arc::new(snapshot.into()));
         let files = fetched.or(known).ok_or("the server sent no commit")?;

@@ -1,55 +1,41 @@
 //! What a spec asks for.
 
-use crate::api::git_repository::{GitProvider, GitReference, GitRepositorySpec};
-use crate::controllers::sources::Failure;
+use super::verify;
+use crate::api::git_repository::{GitReference, GitRepositorySpec};
+use crate::controllers::sources::{Failure, given};
 use crate::source::git::{Reference, Remote};
 
 /// Flux's default, whatever the remote's own default branch is.
 const DEFAULT_BRANCH: &str = "master";
 
-/// Refuses a spec that needs anything unimplemented: without it, other files would be published,
-/// or unverified ones.
+/// Refuses what no retry could help.
 pub(super) fn target(spec: &GitRepositorySpec) -> Result<(Remote, Reference), Failure> {
-    let reference = reference(&spec.reference.clone().unwrap_or_default());
-    let fields = [
-        ("spec.url with ssh://", spec.url.starts_with("ssh://")),
-        ("spec.ref.semver", reference.is_none()),
-        ("spec.provider other than generic", spec.provider.unwrap_or_default() != GitProvider::Generic),
-        ("spec.serviceAccountName", given(&spec.service_account_name).is_some()),
-        ("spec.proxySecretRef", spec.proxy_secret_ref.is_some()),
-        ("spec.verify", spec.verify.is_some()),
-        ("spec.recurseSubmodules", spec.recurse_submodules),
-        ("spec.include", !spec.include.is_empty()),
-        ("spec.sparseCheckout", !spec.sparse_checkout.is_empty()),
-    ];
-    let unsupported: Vec<_> = fields.into_iter().filter_map(|(field, used)| used.then_some(field)).collect();
-    match reference {
-        Some(reference) if unsupported.is_empty() => Ok((
-            Remote::parse(&spec.url).map_err(|cause| {
-                Failure::fetch("URLInvalid", format!("cannot use spec.url: {cause}")).stalling()
-            })?,
-            reference,
-        )),
-        _ => Err(Failure::unsupported(&unsupported)),
+    let invalid = |cause| Failure::fetch("URLInvalid", format!("cannot use spec.url: {cause}")).stalling();
+    let remote = Remote::parse(&spec.url).map_err(invalid)?;
+    let reference = reference(&spec.reference.clone().unwrap_or_default())?;
+    if spec.verify.as_ref().is_some_and(|it| verify::covers_tag(it.mode)) && !reference.is_tag() {
+        let message =
+            format!("spec.verify.mode asks for the signature of a tag, but spec.ref names {reference}");
+        return Err(Failure::verification("InvalidVerificationMode", message).stalling());
     }
+    Ok((remote, reference))
 }
 
-/// `None` if `semver` decides. The order is that of Flux's code; its manual puts `semver` above `tag`.
-fn reference(fields: &GitReference) -> Option<Reference> {
+/// The order is that of Flux's code; its manual puts `semver` above `tag`.
+fn reference(fields: &GitReference) -> Result<Reference, Failure> {
+    let given = |field| given(field).map(str::to_owned);
     let (name, branch) = (given(&fields.name), given(&fields.branch));
     if let Some(hash) = given(&fields.commit) {
-        return Some(Reference::Commit { hash, branch, label: name });
+        return Ok(Reference::Commit { hash, branch, label: name });
     }
     let exact = name.map(Reference::Name).or_else(|| given(&fields.tag).map(Reference::Tag));
-    if exact.is_some() || given(&fields.semver).is_some() {
-        return exact;
+    match (exact, given(&fields.semver)) {
+        (Some(exact), _) => Ok(exact),
+        (None, Some(range)) => range.parse().map(Reference::Versions).map_err(|cause| {
+            Failure::fetch("GitOperationFailed", format!("cannot use spec.ref.semver: {cause}")).stalling()
+        }),
+        (None, None) => Ok(Reference::Branch(branch.unwrap_or_else(|| DEFAULT_BRANCH.into()))),
     }
-    Some(Reference::Branch(branch.unwrap_or_else(|| DEFAULT_BRANCH.into())))
-}
-
-/// To Flux, an empty string is an absent field.
-fn given(field: &Option<String>) -> Option<String> {
-    field.clone().filter(|value| !value.is_empty())
 }
 
 #[cfg(test)]
@@ -72,6 +58,7 @@ mod tests {
             (json!({"commit": "c", "name": "n", "tag": "t", "semver": "1", "branch": "b"}), commit),
             (json!({"commit": "", "name": "n", "tag": "t", "branch": "b"}), Reference::Name("n".into())),
             (json!({"tag": "t", "semver": "1", "branch": "b"}), Reference::Tag("t".into())),
+            (json!({"semver": "1", "branch": "b"}), Reference::Versions("1".parse().unwrap())),
             (json!({"branch": "b"}), Reference::Branch("b".into())),
             (Value::Null, Reference::Branch("master".into())),
         ] {
@@ -80,22 +67,16 @@ mod tests {
     }
 
     #[test]
-    fn each_unimplemented_field_stalls_under_its_name() {
-        for (field, value) in [
-            ("url", json!("ssh://git@git.test/r")),
-            ("ref", json!({"semver": "1.x", "branch": "main"})),
-            ("provider", json!("azure")),
-            ("serviceAccountName", json!("a")),
-            ("proxySecretRef", json!({"name": "a"})),
-            ("verify", json!({"secretRef": {"name": "a"}})),
-            ("recurseSubmodules", json!(true)),
-            ("include", json!([{"repository": {"name": "a"}}])),
-            ("sparseCheckout", json!(["a"])),
-        ] {
-            let failure = target_of(json!({field: value})).unwrap_err();
-            assert!(failure.stalls && failure.message.contains(&format!("spec.{field}")), "{failure:?}");
+    fn the_signature_of_a_tag_needs_a_reference_to_a_tag() {
+        let with =
+            |fields| target_of(json!({"ref": fields, "verify": {"mode": "Tag", "secretRef": {"name": "a"}}}));
+        for fields in [json!({"tag": "t"}), json!({"semver": "1"}), json!({"name": "refs/tags/t"})] {
+            assert!(with(fields).is_ok());
         }
-        assert!(target_of(json!({"provider": "generic", "recurseSubmodules": false, "include": []})).is_ok());
+        for fields in [json!({}), json!({"name": "refs/heads/t"}), json!({"tag": "t", "commit": "c"})] {
+            let failure = with(fields).unwrap_err();
+            assert_eq!((failure.reason, failure.stalls), ("InvalidVerificationMode", true));
+        }
     }
 
     #[test]

@@ -28,6 +28,11 @@ pub struct CommonSpec {
     pub verifies: bool,
 }
 
+/// To Flux, an empty string is an absent field.
+pub fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|value| !value.is_empty())
+}
+
 /// What differs between source kinds.
 pub trait Source: Send + Sync + 'static {
     type Resource: Managed;

@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 
-use gix::ObjectId;
 use gix::objs::tree::EntryKind as Mode;
-use gix::objs::{Kind as ObjectKind, TreeRefIter};
 use parking_lot::Mutex;
 
 use super::Snapshot;
-use super::snapshot::HASH;
+use super::snapshot::Node;
 use crate::kustomize::Checkout;
 use crate::manifest::{EntryKind, FileTree};
 use crate::source::limits::MAX_PATH_BYTES;
@@ -17,7 +15,8 @@ use crate::source::limits::MAX_PATH_BYTES;
 /// As on Linux.
 const MOST_LINKS: usize = 40;
 
-type Entry = (ObjectId, Mode);
+/// Taking one for an empty directory would prune its objects.
+const UNFETCHED: &str = "unsupported: Git submodules in a remote base, or that .gitmodules does not list";
 
 pub struct CommitFiles {
     pub commit: String,
@@ -26,7 +25,7 @@ pub struct CommitFiles {
 
 struct Reader {
     snapshot: Snapshot,
-    directories: HashMap<ObjectId, BTreeMap<String, Entry>>,
+    directories: HashMap<Node, BTreeMap<String, Node>>,
 }
 
 impl From<Snapshot> for CommitFiles {
@@ -39,27 +38,24 @@ impl From<Snapshot> for CommitFiles {
 }
 
 impl Reader {
-    fn children(&mut self, (id, mode): Entry) -> io::Result<&BTreeMap<String, Entry>> {
-        if mode != Mode::Tree {
+    fn children(&mut self, directory: Node) -> io::Result<&BTreeMap<String, Node>> {
+        if directory.kind != Mode::Tree {
             return Err(io::ErrorKind::NotFound.into());
         }
-        if !self.directories.contains_key(&id) {
-            let data = self.snapshot.objects.read(id, ObjectKind::Tree)?;
-            let children = TreeRefIter::from_bytes(&data, HASH).map(|entry| {
-                let entry = entry.map_err(io::Error::other)?;
-                Ok((entry.filename.to_string(), (entry.oid.to_owned(), entry.mode.kind())))
-            });
-            self.directories.insert(id, children.collect::<io::Result<_>>()?);
+        if !self.directories.contains_key(&directory) {
+            let children = self.snapshot.children(directory)?.into_iter();
+            let named = children.map(|(name, node)| (String::from_utf8_lossy(&name).into_owned(), node));
+            self.directories.insert(directory, named.collect());
         }
-        Ok(&self.directories[&id])
+        Ok(&self.directories[&directory])
     }
 
     /// The entry at `path`, and the path to it that passes through no link.
-    fn resolve(&mut self, path: &str) -> io::Result<(Entry, String)> {
+    fn resolve(&mut self, path: &str) -> io::Result<(Node, String)> {
         let mut ahead: Vec<_> = path.rsplit('/').map(String::from).collect();
-        let mut trail = Vec::<(Entry, String)>::new();
+        let mut trail = Vec::<(Node, String)>::new();
         let mut links = 0;
-        let root = (self.snapshot.tree, Mode::Tree);
+        let root = self.snapshot.root();
         let outside = || io::Error::other("a link leads outside the repository");
         while let Some(name) = ahead.pop() {
             let parent = trail.last().map_or(root, |step| step.0);
@@ -67,12 +63,14 @@ impl Reader {
                 "" | "." => continue,
                 ".." => _ = trail.pop().ok_or_else(outside)?,
                 _ => match *self.children(parent)?.get(&name).ok_or(io::ErrorKind::NotFound)? {
-                    (_, Mode::Commit) => {
-                        return Err(io::Error::other("unsupported: Git submodules in a remote base"));
+                    Node { kind: Mode::Commit, .. } => {
+                        return Err(io::Error::other(UNFETCHED));
                     }
-                    (_, Mode::Link) if links == MOST_LINKS => return Err(io::Error::other("too many links")),
-                    (id, Mode::Link) => {
-                        let target = self.snapshot.objects.read(id, ObjectKind::Blob)?;
+                    Node { kind: Mode::Link, .. } if links == MOST_LINKS => {
+                        return Err(io::Error::other("too many links"));
+                    }
+                    link @ Node { kind: Mode::Link, .. } => {
+                        let target = self.snapshot.read(link)?;
                         if target.starts_with(b"/") || target.len() > MAX_PATH_BYTES {
                             return Err(outside());
                         }
@@ -88,8 +86,8 @@ impl Reader {
     }
 }
 
-fn kind_of((_, mode): Entry) -> EntryKind {
-    if mode == Mode::Tree { EntryKind::Directory } else { EntryKind::File }
+fn kind_of(node: Node) -> EntryKind {
+    if matches!(node.kind, Mode::Tree | Mode::Commit) { EntryKind::Directory } else { EntryKind::File }
 }
 
 impl FileTree for CommitFiles {
@@ -99,8 +97,8 @@ impl FileTree for CommitFiles {
 
     fn read(&self, path: &str) -> io::Result<Vec<u8>> {
         let mut reader = self.reader.lock();
-        let ((id, _), _) = reader.resolve(path)?;
-        reader.snapshot.objects.read(id, ObjectKind::Blob)
+        let (file, _) = reader.resolve(path)?;
+        reader.snapshot.read(file)
     }
 
     fn list(&self, path: &str) -> io::Result<Vec<(String, EntryKind)>> {

@@ -4,57 +4,55 @@ use std::cell::RefCell;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::ControlFlow;
 
-use gix::ObjectId;
 use gix::bstr::ByteSlice;
 use gix::odb::pack::{Bundle, bundle};
 use gix::progress::Discard;
 use gix::protocol::fetch::{Arguments, Response};
 use gix::protocol::handshake::Ref;
 use gix::protocol::ls_refs::RefPrefixes;
-use gix::protocol::transport::client::blocking_io::http::Transport;
+use gix::protocol::transport::client::blocking_io::Transport;
 use gix::protocol::transport::{Protocol, Service};
 use gix::protocol::{Command, Handshake, LsRefsCommand};
 
-use super::reference::{BRANCHES, TAGS};
-use super::transport::Connection;
-use super::{Error, Reference, Snapshot};
+use super::Error;
+use super::line::Line;
+use super::objects::{HASH, Objects, Tip};
 use crate::source::{LimitExceeded, Limits};
 
 /// A Git object is decoded in memory as a whole.
 const MAX_OBJECT_BYTES: usize = 256 << 20;
 
-/// A reference on the server.
-#[derive(Clone, Copy)]
-struct Tip {
-    /// For an annotated tag, the tag object.
-    object: ObjectId,
-    commit: ObjectId,
+pub(super) struct Listed {
+    pub name: String,
+    pub tip: Tip,
+    /// What a symbolic reference names.
+    pub target: Option<String>,
 }
 
-impl Tip {
+impl Listed {
     fn of(reference: &Ref) -> Option<Self> {
-        let (_, object, peeled) = reference.unpack();
-        Some(Self { object: object?.to_owned(), commit: peeled.or(object)?.to_owned() })
+        let (name, object, peeled) = reference.unpack();
+        let tip = Tip { object: object?.to_owned(), commit: peeled.or(object)?.to_owned() };
+        let target =
+            if let Ref::Symbolic { target, .. } = reference { Some(target.to_string()) } else { None };
+        Some(Self { name: name.to_str().ok()?.into(), tip, target })
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum History {
+pub(super) enum History {
     None,
     Whole,
 }
 
 pub(super) struct Session {
-    connection: Connection,
-    transport: Transport<Connection>,
+    line: Line,
+    transport: Box<dyn Transport>,
     handshake: Handshake,
-    limits: Limits,
 }
 
 impl Session {
-    pub fn open(connection: Connection, limits: Limits) -> Result<Self, Error> {
-        let url = gix::url::parse(connection.url().as_str())?;
-        let mut transport = Transport::new_http(connection.clone(), url, Protocol::V2, false);
+    pub fn open(line: Line, mut transport: Box<dyn Transport>) -> Result<Self, Error> {
         // The connection sends credentials unasked, and there are no others to look for.
         let no_credentials = |_| Ok(None);
         let handshake = gix::protocol::handshake(
@@ -68,99 +66,32 @@ impl Session {
         if format.is_some_and(|format| format.supports("sha1") == Some(false)) {
             return Err(Error::Transfer("only repositories with SHA-1 object names are supported".into()));
         }
-        Ok(Self { connection, transport, handshake, limits })
+        Ok(Self { line, transport, handshake })
     }
 
-    pub fn fetch(
-        mut self,
-        reference: &Reference,
-        known_revision: Option<&str>,
-    ) -> Result<Option<Snapshot>, Error> {
-        let name = reference.full_name();
-        let tips = self.tips(name.as_deref())?;
-        let commit = reference.pinned()?.unwrap_or(tips[0].commit);
-        let revision = reference.revision(commit);
-        if known_revision == Some(&revision) {
-            return Ok(None);
-        }
-        let objects = match tips.iter().find(|tip| tip.commit == commit) {
-            Some(tip) => self.download(&[*tip], History::None)?,
-            None => {
-                let objects = self.download(&tips, History::Whole)?;
-                if objects.index.lookup(commit).is_none() {
-                    return Err(Error::NotInHistory(
-                        name.map_or("any branch".into(), |name| format!("'{name}'")),
-                    ));
-                }
-                objects
-            }
-        };
-        Ok(Some(Snapshot::new(objects, commit, revision)?))
-    }
-
-    pub fn fetch_named(mut self, name: &str, known_commit: Option<&str>) -> Result<Option<Snapshot>, Error> {
-        let tip = match ObjectId::from_hex(name.as_bytes()) {
-            Ok(commit) => Tip { object: commit, commit },
-            Err(_) => self.named_tip(if name.is_empty() { "HEAD" } else { name })?,
-        };
-        if known_commit == Some(&tip.commit.to_string()) {
-            return Ok(None);
-        }
-        let objects = self.download(&[tip], History::None)?;
-        Ok(Some(Snapshot::new(objects, tip.commit, name.into())?))
-    }
-
-    /// As in Git, a tag hides a branch of the same name.
-    fn named_tip(&mut self, name: &str) -> Result<Tip, Error> {
-        Reference::Branch(name.into())
-            .validate()
-            .or_else(|error| if name == "HEAD" { Ok(()) } else { Err(error) })?;
-        let meanings = ["", "refs/", TAGS, BRANCHES].map(|start| format!("{start}{name}"));
-        let listed = self.list(&meanings.each_ref().map(String::as_str))?;
-        let tip = meanings
-            .iter()
-            .find_map(|meaning| Tip::of(listed.iter().find(|found| found.unpack().0 == meaning)?));
-        tip.ok_or_else(|| Error::NoSuchReference(name.into()))
-    }
-
-    pub fn default_branch(mut self) -> Result<String, Error> {
-        let branch = self.list(&["HEAD"])?.into_iter().find_map(|reference| match reference {
-            Ref::Symbolic { target, .. } => Some(target.to_str().ok()?.strip_prefix(BRANCHES)?.to_owned()),
-            _ => None,
-        });
-        branch.ok_or_else(|| Error::NoSuchReference("HEAD".into()))
-    }
-
-    /// The reference of that name, or without one all branches. Never empty.
-    fn tips(&mut self, name: Option<&str>) -> Result<Vec<Tip>, Error> {
-        let listed = self.list(&[name.unwrap_or(BRANCHES)])?;
-        let named = listed.iter().filter(|found| name.is_none_or(|name| found.unpack().0 == name));
-        let tips: Vec<_> = named.filter_map(Tip::of).collect();
-        if !tips.is_empty() {
-            return Ok(tips);
-        }
-        if self.list(&[BRANCHES, TAGS])?.is_empty() {
-            return Err(Error::Empty);
-        }
-        Err(Error::NoSuchReference(name.map_or_else(|| format!("{BRANCHES}*"), str::to_owned)))
+    /// Whether a commit may be asked for that no reference names.
+    pub fn serves_any_commit(&self) -> bool {
+        self.handshake.server_protocol_version == Protocol::V2
+            || self.handshake.capabilities.contains("allow-reachable-sha1-in-want")
     }
 
     /// The references whose names start with one of the prefixes.
-    fn list(&mut self, prefixes: &[&str]) -> Result<Vec<Ref>, Error> {
-        let is_wanted = |found: &&Ref| prefixes.iter().any(|prefix| found.unpack().0.starts_with_str(prefix));
+    pub fn list(&mut self, prefixes: &[&str]) -> Result<Vec<Listed>, Error> {
+        let select = |references: &[Ref]| {
+            let is_wanted = |found: &&Ref| prefixes.iter().any(|it| found.unpack().0.starts_with_str(it));
+            references.iter().filter(is_wanted).filter_map(Listed::of).collect()
+        };
         // Before version 2 of the protocol, the handshake brings every reference.
         if let Some(references) = &self.handshake.refs {
-            return Ok(references.iter().filter(is_wanted).cloned().collect());
+            return Ok(select(references));
         }
         let mut wanted = RefPrefixes::new();
         wanted.extend(prefixes.iter().map(|prefix| (*prefix).into()));
         let command = LsRefsCommand::new(Some(wanted), &self.handshake.capabilities, agent());
-        let mut references = command.invoke_blocking(&mut self.transport, &mut Discard, false)?;
-        references.retain(|found| is_wanted(&found));
-        Ok(references)
+        Ok(select(&command.invoke_blocking(&mut self.transport, &mut Discard, false)?))
     }
 
-    fn arguments(&self, tips: &[Tip], history: History) -> Arguments {
+    fn arguments(&self, tips: &[Tip], history: History, earlier: Option<&Objects>) -> Arguments {
         let Handshake { server_protocol_version: version, capabilities, .. } = &self.handshake;
         let mut features = Command::Fetch.default_features(*version, capabilities);
         features.retain(|(name, _)| *name != "sideband-all");
@@ -170,14 +101,26 @@ impl Session {
             arguments.add_feature("no-progress");
         }
         tips.iter().for_each(|tip| arguments.want(tip.object));
+        // We have that commit but not its parents, and the server must know both.
+        if let Some(earlier) = earlier.filter(|_| arguments.can_use_shallow()) {
+            arguments.shallow(earlier.tip.commit);
+            arguments.have(earlier.tip.commit);
+        }
         if history == History::None && arguments.can_use_deepen() {
             arguments.deepen(1);
         }
         arguments
     }
 
-    fn download(&mut self, tips: &[Tip], history: History) -> Result<Bundle, Error> {
-        let mut arguments = self.arguments(tips, history);
+    /// The pack lacks what `earlier` has.
+    pub fn download(
+        mut self,
+        tips: &[Tip],
+        history: History,
+        earlier: Option<&Objects>,
+        limits: Limits,
+    ) -> Result<Bundle, Error> {
+        let mut arguments = self.arguments(tips, history, earlier);
         let complaint = RefCell::new(None);
         let mut reader = arguments.send(&mut self.transport, true).map_err(gix::Error::from_error)?;
         if !Response::from_line_reader(self.handshake.server_protocol_version, &mut reader, true, false)?
@@ -191,11 +134,11 @@ impl Session {
             }
             ControlFlow::Continue(())
         })));
-        self.connection.lift_size_limit();
-        let mut pack = reader.by_ref().take(self.limits.bytes);
-        let objects = index(&mut pack, self.limits, &self.connection);
+        self.line.expect_pack();
+        let mut pack = reader.by_ref().take(limits.bytes);
+        let objects = index(&mut pack, earlier, limits, &self.line);
         if objects.is_err() && pack.limit() == 0 {
-            return Err(LimitExceeded::Bytes(self.limits.bytes).into());
+            return Err(LimitExceeded::Bytes(limits.bytes).into());
         }
         objects.map_err(|error| complaint.take().map_or(error, Error::Transfer))
     }
@@ -206,7 +149,12 @@ fn agent() -> gix::protocol::command::Feature {
 }
 
 /// Stores and verifies the pack. Its files are unlinked once mapped, so nothing stays behind.
-fn index(pack: &mut impl BufRead, limits: Limits, connection: &Connection) -> Result<Bundle, Error> {
+fn index(
+    pack: &mut impl BufRead,
+    earlier: Option<&Objects>,
+    limits: Limits,
+    line: &Line,
+) -> Result<Bundle, Error> {
     let mut header = [0; 12];
     pack.read_exact(&mut header)?;
     // The index is built in memory. A history has more objects than any one commit has files.
@@ -223,9 +171,9 @@ fn index(pack: &mut impl BufRead, limits: Limits, connection: &Connection) -> Re
         &mut BufReader::new(header.chain(&mut *pack)),
         Some(folder.path()),
         &mut Discard,
-        &connection.stop().computing,
-        None::<gix::objs::find::Never>,
-        gix::hash::Kind::Sha1,
+        line.stop_flag(),
+        earlier.map(Objects::reader),
+        HASH,
         options,
     )?;
     // Reading the response to its end lets the connection be used again.

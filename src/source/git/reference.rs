@@ -5,6 +5,7 @@ use std::fmt;
 use gix::ObjectId;
 
 use super::Error;
+use crate::source::versions::Range;
 
 pub(super) const BRANCHES: &str = "refs/heads/";
 pub(super) const TAGS: &str = "refs/tags/";
@@ -15,6 +16,11 @@ pub enum Reference {
     Tag(String),
     /// A full name, such as `refs/pull/1/head`.
     Name(String),
+    /// The tag with the highest version in the range.
+    Versions(Range),
+    /// What `git fetch URL NAME` would bring: a branch, a tag, a full name or a commit. `HEAD` and `""`
+    /// stand for the default branch. Its revision is the bare commit.
+    Any(String),
     /// It must be in the history of `branch`, or else of any branch. Some hosts would otherwise
     /// serve a commit that exists only in a stranger's fork.
     Commit {
@@ -26,13 +32,17 @@ pub enum Reference {
 }
 
 impl Reference {
-    /// The one reference to ask the server about, or `None` for all branches.
+    pub fn is_tag(&self) -> bool {
+        matches!(self, Self::Versions(_)) || self.full_name().is_some_and(|name| name.starts_with(TAGS))
+    }
+
+    /// The one reference to ask the server about, if there is just one.
     pub(super) fn full_name(&self) -> Option<String> {
         match self {
             Self::Branch(name) | Self::Commit { branch: Some(name), .. } => Some(format!("{BRANCHES}{name}")),
             Self::Tag(name) => Some(format!("{TAGS}{name}")),
             Self::Name(name) => Some(name.strip_suffix("^{}").unwrap_or(name).to_owned()),
-            Self::Commit { branch: None, .. } => None,
+            Self::Commit { branch: None, .. } | Self::Versions(_) | Self::Any(_) => None,
         }
     }
 
@@ -40,18 +50,29 @@ impl Reference {
     pub(super) fn validate(&self) -> Result<(), Error> {
         let is_valid =
             |name: &str| name.starts_with("refs/") && gix::validate::reference::name(name.into()).is_ok();
-        if self.full_name().is_none_or(|name| is_valid(&name)) { Ok(()) } else { Err(Error::InvalidName) }
+        let name = match self {
+            Self::Any(name) if !matches!(name.as_str(), "" | "HEAD") => Some(format!("{BRANCHES}{name}")),
+            _ => self.full_name(),
+        };
+        if name.is_none_or(|name| is_valid(&name)) { Ok(()) } else { Err(Error::InvalidName) }
     }
 
     pub(super) fn pinned(&self) -> Result<Option<ObjectId>, Error> {
-        let Self::Commit { hash, .. } = self else { return Ok(None) };
-        ObjectId::from_hex(hash.as_bytes()).map(Some).map_err(|_| Error::InvalidCommit)
+        match self {
+            Self::Commit { hash, .. } => {
+                ObjectId::from_hex(hash.as_bytes()).map(Some).map_err(|_| Error::InvalidCommit)
+            }
+            Self::Any(name) => Ok(ObjectId::from_hex(name.as_bytes()).ok()),
+            _ => Ok(None),
+        }
     }
 
     pub(super) fn revision(&self, commit: ObjectId) -> String {
         let label = match self {
             Self::Branch(name) | Self::Tag(name) | Self::Name(name) => Some(name),
             Self::Commit { branch, label, .. } => label.as_ref().or(branch.as_ref()),
+            Self::Versions(_) => None,
+            Self::Any(_) => return commit.to_string(),
         };
         label.map_or_else(|| format!("sha1:{commit}"), |label| format!("{label}@sha1:{commit}"))
     }
@@ -63,6 +84,8 @@ impl fmt::Display for Reference {
             Self::Branch(name) => write!(f, "branch '{name}'"),
             Self::Tag(name) => write!(f, "tag '{name}'"),
             Self::Name(name) => write!(f, "reference '{name}'"),
+            Self::Versions(range) => write!(f, "semver range '{range}'"),
+            Self::Any(name) => write!(f, "revision '{name}'"),
             Self::Commit { hash, .. } => write!(f, "commit '{hash}'"),
         }
     }

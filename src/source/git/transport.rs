@@ -1,62 +1,44 @@
 //! gix's blocking HTTP calls, made on our async client. gix's own client could be neither stopped
 //! nor limited, and it starts a thread and a connection pool for every fetch.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::io::{self, BufReader, Read, Write};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use bytes::{Buf, Bytes};
 use gix::protocol::transport::client::blocking_io::http::{
     GetResponse, Http, PostBodyDataKind, PostResponse,
 };
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, COOKIE, HeaderValue, LOCATION};
 use reqwest::{Client, Method, Response, StatusCode};
-use tokio::runtime::Handle;
+
 use url::Url;
 
-use super::{Remote, Stop};
+use super::line::Line;
+use super::{Login, Remote, cookies, login};
 use crate::source::http::{describe, public_url};
 
 const MAX_REDIRECTS: usize = 10;
-
-/// For all that comes before the pack, which gix holds in memory: room for a million references.
-const MAX_LISTING_BYTES: u64 = 128 << 20;
 
 #[derive(Clone)]
 pub(super) struct Connection(Rc<State>);
 
 struct State {
     remote: Remote,
+    authorization: Option<HeaderValue>,
     client: Client,
-    runtime: Handle,
-    stop: Arc<Stop>,
+    line: Line,
     redirected_base: RefCell<Option<String>>,
-    allowance: Cell<u64>,
 }
 
 impl Connection {
-    pub fn new(remote: Remote, client: Client, runtime: Handle, stop: Arc<Stop>) -> Self {
-        let (redirected_base, allowance) = (RefCell::default(), Cell::new(MAX_LISTING_BYTES));
-        Self(Rc::new(State { remote, client, runtime, stop, redirected_base, allowance }))
-    }
-
-    pub fn url(&self) -> &Url {
-        &self.0.remote.url
-    }
-
-    pub fn stop(&self) -> &Stop {
-        &self.0.stop
-    }
-
-    /// The pack goes to disk, and its reader applies the limit.
-    pub fn lift_size_limit(&self) {
-        self.0.allowance.set(u64::MAX);
+    pub fn new(remote: Remote, authorization: Option<HeaderValue>, client: Client, line: Line) -> Self {
+        Self(Rc::new(State { remote, authorization, client, line, redirected_base: RefCell::default() }))
     }
 
     fn wait<T>(&self, work: impl Future<Output = reqwest::Result<T>>) -> io::Result<T> {
-        let outcome = self.0.runtime.block_on(self.0.stop.waiting.run_until_cancelled(work));
-        outcome.ok_or_else(|| io::Error::other("stopped"))?.map_err(|error| io::Error::other(describe(error)))
+        self.0.line.wait(work)?.map_err(|error| io::Error::other(describe(error)))
     }
 
     fn send(&self, method: Method, url: &Url, headers: &[String], body: Vec<u8>) -> io::Result<Response> {
@@ -67,8 +49,16 @@ impl Connection {
         for (name, value) in headers.iter().filter_map(|line| line.split_once(": ")) {
             request = request.header(name, value);
         }
-        if let Some(authorization) = self.0.remote.authorization_for(url) {
+        if let Some(authorization) =
+            self.0.authorization.as_ref().filter(|_| self.0.remote.is_same_server(url))
+        {
             request = request.header(AUTHORIZATION, authorization);
+        }
+        if let Login::Cookies(file) = &self.0.remote.login
+            && let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+            && let Some(cookies) = cookies::header(&String::from_utf8_lossy(file), url, now)
+        {
+            request = request.header(COOKIE, login::sensitive(cookies.as_bytes()).map_err(io::Error::other)?);
         }
         self.wait(async { request.send().await })
     }
@@ -197,11 +187,7 @@ impl Exchange {
 
     fn next_chunk(&self) -> io::Result<Option<Bytes>> {
         let chunk = self.with_response(|response| self.1.wait(response.chunk()))?;
-        let allowance = &self.1.0.allowance;
-        let left = allowance.get().checked_sub(chunk.as_ref().map_or(0, |chunk| chunk.len() as u64));
-        allowance.set(left.ok_or_else(|| {
-            io::Error::other(format!("the list of references exceeds {MAX_LISTING_BYTES} bytes"))
-        })?);
+        self.1.0.line.count_received(chunk.as_ref().map_or(0, Bytes::len))?;
         Ok(chunk)
     }
 }

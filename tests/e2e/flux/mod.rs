@@ -1,6 +1,7 @@
 //! Lockstep among the real programs of Flux. A test runs when it is given the paths of those it needs.
 
 mod cli;
+mod git_sources;
 mod oci;
 mod report;
 mod repository;

@@ -37,7 +37,11 @@ impl Cluster {
     /// From `crds/`, or from the folder that `LOCKSTEP_TEST_CRDS` names.
     pub async fn install_crds(&self) {
         let folder = repository_path(&std::env::var("LOCKSTEP_TEST_CRDS").unwrap_or("crds".into()));
-        let documents = fs::read_dir(&folder)
+        self.install_crds_from(&folder).await;
+    }
+
+    pub async fn install_crds_from(&self, folder: &std::path::Path) {
+        let documents = fs::read_dir(folder)
             .unwrap_or_else(|error| panic!("{}: {error}", folder.display()))
             .map(|entry| entry.unwrap().path())
             .filter(|path| path.extension().is_some_and(|extension| extension == "yaml"))

@@ -13,7 +13,8 @@ use axum::serve::{Listener, ListenerExt};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
-use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
@@ -31,6 +32,7 @@ pub struct GitServer {
 #[derive(Clone, Debug)]
 pub struct GitRequest {
     pub authorization: Option<String>,
+    pub cookie: Option<String>,
     pub asks_for_pack: bool,
 }
 
@@ -38,6 +40,7 @@ struct Shared {
     folder: TempDir,
     behaviour: Mutex<Behaviour>,
     requests: Mutex<Vec<GitRequest>>,
+    pack_bytes: Mutex<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -56,17 +59,36 @@ impl GitServer {
 
     /// Also returns the PEM certificate that a client has to trust.
     pub fn start_with_tls() -> (Self, String) {
+        Self::start_with_tls_for(None)
+    }
+
+    /// With a `client`, only its owner may connect.
+    pub fn start_with_tls_for(client: Option<&CertificateDer>) -> (Self, String) {
         let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let key = PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
         #[allow(deprecated, reason = "ring is the only provider in the build")]
-        let config = rustls::ServerConfig::builder().with_no_client_auth();
+        let config = rustls::ServerConfig::builder();
+        let provider = config.crypto_provider().clone();
+        let config = config.with_client_cert_verifier(client.map_or_else(
+            WebPkiClientVerifier::no_client_auth,
+            |client| {
+                let mut roots = rustls::RootCertStore::empty();
+                roots.add(client.clone()).unwrap();
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build().unwrap()
+            },
+        ));
         let config = config.with_single_cert(vec![issued.cert.der().clone()], key).unwrap();
         (Self::listen(Some(Arc::new(config).into())), issued.cert.pem())
     }
 
     fn listen(tls: Option<TlsAcceptor>) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let shared = Arc::new(Shared { folder, behaviour: Mutex::default(), requests: Mutex::default() });
+        let shared = Arc::new(Shared {
+            folder,
+            behaviour: Mutex::default(),
+            requests: Mutex::default(),
+            pack_bytes: Mutex::default(),
+        });
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let scheme = if tls.is_some() { "https" } else { "http" };
@@ -114,17 +136,42 @@ impl GitServer {
         self.git(&["rev-parse", "HEAD"])
     }
 
+    /// Commits a submodule without fetching it, and returns the commit's hash.
+    pub fn link_submodule(&self, path: &str, url: &str, commit: &str) -> String {
+        for (key, value) in [("path", path), ("url", url)] {
+            self.git(&["config", "--file=.gitmodules", &format!("submodule.{path}.{key}"), value]);
+        }
+        fs::create_dir_all(self.work_tree().join(path)).unwrap();
+        self.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{commit},{path}")]);
+        self.commit(&[])
+    }
+
     /// Runs Git in the repository, expects success and returns the trimmed output.
     pub fn git(&self, arguments: &[&str]) -> String {
+        self.git_with(&[], arguments)
+    }
+
+    pub fn git_with(&self, environment: &[(&str, &str)], arguments: &[&str]) -> String {
         let identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"];
-        let output = git(&self.work_tree()).args(identity).args(arguments).output().unwrap();
+        let output = git(&self.work_tree())
+            .envs(environment.iter().copied())
+            .args(identity)
+            .args(arguments)
+            .output()
+            .unwrap();
         assert!(output.status.success(), "git {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
     pub fn require_basic_auth(&self, username: &str, password: &str) {
-        let header = format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}")));
-        self.shared.behaviour.lock().authorization = Some(header);
+        self.require_authorization(&format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(format!("{username}:{password}"))
+        ));
+    }
+
+    pub fn require_authorization(&self, header: &str) {
+        self.shared.behaviour.lock().authorization = Some(header.into());
     }
 
     pub fn redirect_to(&self, other: &Self) {
@@ -143,6 +190,11 @@ impl GitServer {
 
     pub fn requests(&self) -> Vec<GitRequest> {
         self.shared.requests.lock().clone()
+    }
+
+    /// The size of all answers that held a pack.
+    pub fn pack_bytes(&self) -> usize {
+        *self.shared.pack_bytes.lock()
     }
 
     pub fn packs_requested(&self) -> usize {
@@ -168,7 +220,11 @@ async fn answer(
     let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap().to_owned());
     let (authorization, asks_for_pack) =
         (header("authorization"), body.windows(5).any(|word| word == b"want "));
-    shared.requests.lock().push(GitRequest { authorization: authorization.clone(), asks_for_pack });
+    shared.requests.lock().push(GitRequest {
+        authorization: authorization.clone(),
+        cookie: header("cookie"),
+        asks_for_pack,
+    });
     let behaviour = shared.behaviour.lock().clone();
     if behaviour.authorization.is_some() && behaviour.authorization != authorization {
         return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"git\"")])
@@ -190,6 +246,7 @@ async fn answer(
         .env("CONTENT_TYPE", header("content-type").unwrap_or_default())
         .env("HTTP_CONTENT_ENCODING", header("content-encoding").unwrap_or_default());
     let mut output = tokio::task::spawn_blocking(move || run(backend, &body)).await.unwrap();
+    *shared.pack_bytes.lock() += if asks_for_pack { output.len() } else { 0 };
     if behaviour.cut_packs && asks_for_pack {
         output.truncate(output.len() - 40);
     }

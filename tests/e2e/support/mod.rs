@@ -5,6 +5,8 @@ mod controller;
 mod git;
 pub mod proxy;
 mod registry;
+mod ssh;
+mod tunnel;
 mod wait;
 
 use std::path::{Path, PathBuf};
@@ -15,6 +17,8 @@ pub use git::GitServer;
 pub use lockstep::sandbox::ControlPlaneOptions;
 pub use proxy::{Fault, Proxy, Request};
 pub use registry::Registry;
+pub use ssh::{SshServer, ssh_keygen};
+pub use tunnel::Tunnel;
 pub use wait::eventually;
 
 pub const LOCKSTEP: &str = env!("CARGO_BIN_EXE_lockstep");

@@ -1,12 +1,17 @@
 //! The Git client against a real Git server.
 
-use std::collections::BTreeMap;
+mod increments;
+mod logins;
+pub mod signatures;
+
 use std::fs;
 use std::io::Read;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::Duration;
 
-use lockstep::source::git::{Error, Git, Reference, Remote, Request, Snapshot};
+use lockstep::credentials::Entries;
+use lockstep::manifest::FileTree;
+use lockstep::source::git::{CommitFiles, Error, Git, Kept, Reference, Remote, Request, Snapshot};
 use lockstep::source::{LimitExceeded, Limits, PackOptions, pack_folder};
 use tokio::io::AsyncReadExt;
 
@@ -22,11 +27,20 @@ fn pinned(hash: &str, branch: Option<&str>) -> Reference {
     Reference::Commit { hash: hash.into(), branch: branch.map(Into::into), label: None }
 }
 
+fn entries(secret: &[(&str, &str)]) -> Entries {
+    secret.iter().map(|(key, value)| (key.to_string(), value.as_bytes().to_vec().into())).collect()
+}
+
 fn request(url: &str, secret: &[(&str, &str)], reference: Reference) -> Request {
-    let secret: BTreeMap<_, _> =
-        secret.iter().map(|(key, value)| (key.to_string(), (*value).into())).collect();
-    let remote = Remote::parse(url).unwrap().authenticated(&secret).unwrap();
-    Request { remote, reference, known_revision: None, timeout: TIMEOUT }
+    let remote = Remote::parse(url).unwrap().authenticated(&entries(secret)).unwrap();
+    Request {
+        remote,
+        reference,
+        submodules: false,
+        known_revision: None,
+        timeout: TIMEOUT,
+        kept: Kept::default(),
+    }
 }
 
 async fn send(request: Request) -> Result<Option<Snapshot>, Error> {
@@ -238,6 +252,15 @@ async fn a_timeout_or_a_dropped_fetch_closes_the_connection() {
 
     let hurried = Request { timeout: Duration::from_millis(500), ..request(&url, &[], main_branch()) };
     assert!(matches!(send(hurried).await, Err(Error::Timeout(_))));
+    closes(silent.accept().await.unwrap().0).await;
+
+    let identity = fs::read_to_string(signatures::Signers::new().new_ssh_key("a", "ed25519").0);
+    let secret = [("identity", &*identity.unwrap()), ("known_hosts", "#")];
+    let over_ssh = request(&url.replace("http", "ssh"), &secret, main_branch());
+    assert!(matches!(
+        send(Request { timeout: Duration::from_millis(500), ..over_ssh }).await,
+        Err(Error::Timeout(_))
+    ));
     closes(silent.accept().await.unwrap().0).await;
 
     let accepted = tokio::select! {

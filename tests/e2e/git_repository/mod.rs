@@ -1,5 +1,8 @@
 //! The GitRepository controller, between a real Git server and a real API server.
 
+mod content;
+mod trust;
+
 use std::fs;
 use std::path::Path;
 
@@ -17,14 +20,14 @@ fn start_controller(cluster: &Cluster, arguments: &[&str]) -> Controller {
     Controller::start(cluster, &[&["--controllers=git-repository"], arguments].concat())
 }
 
-struct Repository<'a> {
+pub struct Repository<'a> {
     cluster: &'a Cluster,
     name: &'a str,
 }
 
 impl<'a> Repository<'a> {
     /// Follows branch `main`, with an interval that no test waits for, unless `fields` say otherwise.
-    async fn create(cluster: &'a Cluster, name: &'a str, url: &str, fields: Value) -> Self {
+    pub async fn create(cluster: &'a Cluster, name: &'a str, url: &str, fields: Value) -> Self {
         let mut spec = json!({"url": url, "interval": "1h", "ref": {"branch": "main"}});
         spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         let metadata = json!({"namespace": NAMESPACE, "name": name});
@@ -32,7 +35,7 @@ impl<'a> Repository<'a> {
         Self { cluster, name }
     }
 
-    async fn status_when(&self, check: impl Fn(&Value) -> bool) -> Value {
+    pub async fn status_when(&self, check: impl Fn(&Value) -> bool) -> Value {
         self.cluster.wait_for(API, KIND, NAMESPACE, self.name, |object| check(&object["status"])).await["status"].take()
     }
 
@@ -44,9 +47,13 @@ impl<'a> Repository<'a> {
         self.status_when(|status| status["artifact"]["revision"] == format!("main@sha1:{commit}")).await
     }
 
-    /// Returns the status of the pass that saw the change.
+    async fn patch(&self, spec: Value) -> Value {
+        self.cluster.patch(API, KIND, NAMESPACE, self.name, json!({"spec": spec})).await
+    }
+
+    /// Returns the status of the pass that saw the change, which must succeed or stall.
     async fn edit(&self, spec: Value) -> Value {
-        let edited = self.cluster.patch(API, KIND, NAMESPACE, self.name, json!({"spec": spec})).await;
+        let edited = self.patch(spec).await;
         self.status_when(|status| status["observedGeneration"] == edited["metadata"]["generation"]).await
     }
 
@@ -67,7 +74,7 @@ impl<'a> Repository<'a> {
     }
 }
 
-fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
+pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
     conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
@@ -187,7 +194,7 @@ async fn a_lost_or_damaged_artifact_is_rebuilt_or_else_withdrawn() {
     assert_eq!(files(&repository.reconcile().await).await, ["a"]);
 
     fs::remove_file(&file).unwrap();
-    git.cut_packs();
+    git.require_authorization("Bearer unknown");
     let withdrawn = repository.reconcile().await;
     assert_eq!(
         (&withdrawn["artifact"], condition(&withdrawn, "ArtifactInStorage")),
@@ -261,7 +268,7 @@ async fn each_bad_repository_fails_alone_and_says_why() {
         assert!(message.contains(cause) && status["artifact"].is_null(), "{status:#}");
     }
 
-    let fields = json!({"ignore": "large", "verify": {"secretRef": {"name": "keys"}}});
+    let fields = json!({"ignore": "large", "verify": {"mode": "Tag", "secretRef": {"name": "keys"}}});
     let repository = Repository::create(&cluster, "verified", &url, fields).await;
     let stalled = repository.status_when(|status| condition(status, "Stalled")["status"] == "True").await;
     assert!(condition(&stalled, "Ready")["message"].as_str().unwrap().contains("spec.verify"));
