@@ -89,9 +89,19 @@ impl Controller {
         plane: &ControlPlane,
         managed_resources: &'static [&'static str],
     ) -> Result<(Process, Meter)> {
+        self.spawn_with(plane, managed_resources, &[])
+    }
+
+    pub fn spawn_with(
+        &self,
+        plane: &ControlPlane,
+        managed_resources: &'static [&'static str],
+        flags: &[String],
+    ) -> Result<(Process, Meter)> {
         let mut command = Command::new(&self.program);
         command
             .args(&self.arguments)
+            .args(flags)
             .env("KUBECONFIG", plane.controller_kubeconfig())
             .env("TMPDIR", plane.folder());
         // Config Sync would send its metrics to a sidecar, and has no health port.
@@ -104,7 +114,7 @@ impl Controller {
         Ok((process, meter))
     }
 
-    fn has_flag(&self, name: &str) -> Result<bool> {
+    pub fn has_flag(&self, name: &str) -> Result<bool> {
         let help = Command::new(&self.program)
             .args(&self.arguments)
             .args(["--metrics-addr=127.0.0.1:0", "--help"])
