@@ -163,7 +163,7 @@ impl<O: Origin> Origin for Arranged<'_, O> {
                 Some(name) => children.push(place(name.into(), Kind::Directory, Part::Made)),
                 None => {
                     children.retain(|child| child.name != rest);
-                    children.push(place(rest.into(), source.kind, Part::Included(number, source.id.clone())));
+                    children.push(place(rest.into(), source.kind, Part::Included(number, source.id)));
                 }
             }
         }

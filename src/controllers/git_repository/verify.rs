@@ -38,18 +38,18 @@ pub(super) async fn check(
 
 fn signatures(snapshot: &Snapshot, keys: &TrustedKeys, mode: Mode) -> Result<String, Failure> {
     let mut message = "verified signature of".to_owned();
-    let mut report = |subject: String, reason, result| match result {
-        Ok(key) => Ok(message += &format!("\n\t- {subject} with key '{key}'")),
+    let line = |subject: String, reason, result| match result {
+        Ok(key) => Ok(format!("\n\t- {subject} with key '{key}'")),
         Err(cause) => Err(Failure::verification(reason, format!("cannot verify {subject}: {cause}"))),
     };
     if covers_tag(mode) {
         let result = keys.verify_tag(snapshot);
         let reason =
             if result == Err(BadSignature::Missing) { "InvalidGitObject" } else { "InvalidTagSignature" };
-        report(format!("tag '{}'", snapshot.revision), reason, result)?;
+        message += &line(format!("tag '{}'", snapshot.revision), reason, result)?;
     }
     if mode != Mode::Tag {
-        report(
+        message += &line(
             format!("commit '{}'", snapshot.commit),
             "InvalidCommitSignature",
             keys.verify_commit(snapshot),

@@ -35,7 +35,8 @@ impl SshServer {
     pub async fn start(speaks_version_2: bool) -> Option<Self> {
         let folder = tempfile::tempdir().unwrap();
         let program = find_program("sshd").unwrap_or("/usr/sbin/sshd".into());
-        let config = program.exists().then(|| configure(folder.path(), speaks_version_2)).unwrap_or_default();
+        let config =
+            if program.exists() { configure(folder.path(), speaks_version_2) } else { PathBuf::new() };
         let log = folder.path().join("log");
         let sshd = move |mode: &str| {
             let mut command = tokio::process::Command::new(&program);
