@@ -50,7 +50,7 @@ fn build(program: &str, dir: &Path, flags: &[&str]) -> Result<Cost> {
 }
 
 #[expect(unsafe_code, reason = "the standard library does not tell what a child used")]
-fn wait(process: u32) -> io::Result<(i32, libc::rusage)> {
+pub fn wait(process: u32) -> io::Result<(i32, libc::rusage)> {
     // SAFETY: `rusage` holds only integers, and both pointers are to live locals.
     unsafe {
         let (mut status, mut usage) = (0, std::mem::zeroed());

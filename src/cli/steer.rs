@@ -150,8 +150,8 @@ impl Steering {
             return true;
         }
         let why = self.reader.explain_unit(unit.clone(), None).await;
-        why.is_cycle
-            || why.steps.iter().any(|step| step.state <= State::Missing || step.state == State::Suspended)
+        let mut units = why.steps.iter().filter(|step| Role::of(&step.id).is_some());
+        why.is_cycle || units.any(|step| step.state <= State::Missing || step.state == State::Suspended)
     }
 
     async fn give_up<T>(&self, unit: Unit, outcome: &str) -> Outcome<T> {

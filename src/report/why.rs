@@ -111,7 +111,7 @@ impl Reader {
     async fn lead(&self, unit: &Unit, tree: Option<&Node>, seen: &[Step]) -> Lead {
         let is_seen = |id: &ObjectId| seen.iter().any(|step| step.id == *id);
         match unit.state {
-            State::Blocked => return self.blocker(unit, is_seen).await,
+            State::Blocked => return self.blocker(unit, seen).await,
             State::Failed | State::Progressing | State::Ready => {}
             _ => return Lead::None,
         }
@@ -146,16 +146,19 @@ impl Reader {
     }
 
     /// The dependency that its message names, unless that has become ready since.
-    async fn blocker(&self, unit: &Unit, is_seen: impl Fn(&ObjectId) -> bool) -> Lead {
+    async fn blocker(&self, unit: &Unit, seen: &[Step]) -> Lead {
         let mut dependencies = unit.depends_on.clone();
         dependencies.sort_by_key(|id| {
             !unit.message.starts_with(&format!("dependency '{}/{}'", id.namespace, id.name))
         });
         for id in dependencies {
-            match self.unit(&id).await {
-                dependency if dependency.state == State::Ready => {}
-                _ if is_seen(&id) => return Lead::Cycle(id),
-                dependency => return Lead::Unit(dependency.into()),
+            // A parent that is only at work does not wait for the child that waits for it.
+            let is_waiting = |step: &Step| step.state == State::Blocked || step.reason == "HealthCheckFailed";
+            match (self.unit(&id).await, seen.iter().position(|step| step.id == id)) {
+                (dependency, _) if dependency.state == State::Ready => {}
+                (dependency, None) => return Lead::Unit(dependency.into()),
+                (_, Some(start)) if seen[start..].iter().all(is_waiting) => return Lead::Cycle(id),
+                (_, Some(_)) => {}
             }
         }
         Lead::None
@@ -198,7 +201,9 @@ fn culprit(unit: &Unit, children: impl Iterator<Item = Node>) -> Option<Node> {
         // A hold needs a person, and a rollout does not.
         _ => unit.hold.is_none() || unit.state != State::Ready || child.worst() == State::Failed,
     };
-    children.filter(counts).min_by_key(|child| (!unit.message.contains(&child.id.to_string()), child.worst()))
+    children.filter(counts).min_by_key(|child| {
+        (child.state == State::Blocked, !unit.message.contains(&child.id.to_string()), child.worst())
+    })
 }
 
 fn describe_hold(id: &ObjectId, hold: &Hold) -> String {

@@ -21,7 +21,7 @@ use crate::cluster::{self, Cluster, Key, Kind};
 use crate::manager::{self, Event, Next};
 use crate::manifest::ObjectId;
 use crate::redact;
-use crate::sync::{HoldReason, Inventory, PruneRules, Pruned, WaitReason};
+use crate::sync::{Held, HoldReason, Inventory, PruneRules, Pruned, WaitReason};
 
 /// Waits are watched. This covers what no watch shows, and bounds the back-off.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
@@ -51,6 +51,13 @@ pub fn deletes_objects(spec: &KustomizationSpec) -> bool {
         DeletionPolicy::Orphan => false,
     };
     by_policy && !spec.suspend
+}
+
+/// If not, finalization leaves the held objects behind.
+pub fn awaits_approval(held: &Held) -> bool {
+    held.objects
+        .iter()
+        .any(|(_, why)| matches!(why, HoldReason::NeedsConfirmation | HoldReason::PeerFails(_)))
 }
 
 struct Finalization<'a> {
@@ -212,9 +219,7 @@ impl Finalization<'_> {
     }
 
     async fn await_approval(&mut self, pruned: &Pruned) -> Result<(), Exit> {
-        let is_awaited =
-            |(_, why): &(_, _)| matches!(why, HoldReason::NeedsConfirmation | HoldReason::PeerFails(_));
-        let held = pruned.held.as_ref().filter(|held| held.objects.iter().any(is_awaited));
+        let held = pruned.held.as_ref().filter(|held| awaits_approval(held));
         // Waiting would keep the whole namespace from going.
         if held.is_some() && self.report.pass.is_namespace_going().await? {
             return Err(self.leave_behind(&pruned.survivors, "nobody approved their deletion"));

@@ -82,8 +82,8 @@ impl Changes {
         let mut text = format!("**{}**\n", self.summary());
         for section in &self.sections {
             let lines = Vec::from_iter(section.lines().into_iter().map(|(_, line)| line));
-            let (body, title) = (lines.join("\n"), section.title());
-            let title = title.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            let (body, title) = (lines.join("\n"), html(&section.title()));
+
             // No text may end the block early.
             let fence = "`".repeat(body.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
             let open = if lines.len() <= LINES_UNFOLDED { " open" } else { "" };
@@ -91,9 +91,13 @@ impl Changes {
                 "\n<details{open}><summary><code>{title}</code></summary>\n\n{fence}diff\n{body}\n{fence}\n\n</details>\n"
             );
         }
-        text.extend(self.notes.iter().map(|note| format!("\n{note}\n")));
+        text.extend(self.notes.iter().map(|note| format!("\n<p>{}</p>\n", html(note))));
         text
     }
+}
+
+fn html(text: &str) -> String {
+    line(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 #[cfg(test)]

@@ -64,7 +64,8 @@ pub async fn diff(mut cluster: Cluster, request: Request) -> Result<Changes, Err
     let storage =
         Storage::new(None, "working-tree.invalid", Retention::default()).map_err(|it| failed(it.into()))?;
     let (limits, options) = (request.controller.limits, request.controller.kustomization.clone());
-    let mut proposed = HashMap::new();
+    let names = sources.iter().map(|((kind, key), _)| format!("{}/{key}", kind.as_str()));
+    let (scope, mut proposed) = (request.scope(Vec::from_iter(names).join(" and ")), HashMap::new());
     for (index, (name, ignore)) in sources.into_iter().enumerate() {
         let (storage, root) = (storage.clone(), root.clone());
         let options = PackOptions { ignore, limits: limits.of_artifacts(), ..PackOptions::default() };
@@ -98,7 +99,7 @@ pub async fn diff(mut cluster: Cluster, request: Request) -> Result<Changes, Err
     for outlook in outlooks {
         sections.push(redact::scope(async { section(outlook) }).await);
     }
-    let mut changes = Changes::new(sections);
+    let mut changes = Changes { notes: vec![scope], ..Changes::new(sections) };
     if changes.count(Action::Hold) + changes.count(Action::HandOver) > 0 {
         changes.notes.push(
             "Only Lockstep holds and hands over. Flux's kustomize-controller may delete those objects."
@@ -112,6 +113,16 @@ impl Request {
     fn wants(&self, key: &Key) -> bool {
         (self.namespace.is_empty() || key.namespace == self.namespace)
             && self.name.as_ref().is_none_or(|it| *it == key.name)
+    }
+
+    /// A namespace that comes from the context would limit the result unseen.
+    fn scope(&self, sources: String) -> String {
+        let namespace = if self.namespace.is_empty() {
+            String::new()
+        } else {
+            format!(", in namespace {} only", self.namespace)
+        };
+        format!("The folder stands in for {sources}{namespace}.")
     }
 
     fn describe(&self) -> String {
@@ -185,7 +196,7 @@ fn departures(Outlook { pruned, abandoned, .. }: &Outlook) -> Vec<Change> {
         pruned.moving.iter().map(|(id, to)| Change::new(id.clone(), Action::HandOver, format!("to {to}")));
     let held = pruned.held.iter().flat_map(|held| &held.objects);
     let held = held.map(|(id, why)| Change::new(id.clone(), Action::Hold, why.to_string()));
-    let left = abandoned.iter().map(|id| Change::new(id.clone(), Action::Release, "nothing prunes it"));
+    let left = abandoned.iter().map(|(id, why)| Change::new(id.clone(), Action::Release, why));
     done.chain(later).chain(moving).chain(held).chain(left).collect()
 }
 

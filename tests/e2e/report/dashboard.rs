@@ -100,12 +100,7 @@ async fn the_page_is_read_only_live_local_and_shows_hostile_text_as_text() {
         r#"class="card Blocked applier""#,
         r#"class="chosen trouble Failed""#,
     ];
-    let panel = [
-        &as_text(HOSTILE_NAME),
-        &as_text(HOSTILE_MESSAGE),
-        "CrashLoopBackOff",
-        "--previous",
-    ];
+    let panel = [&as_text(HOSTILE_NAME), &as_text(HOSTILE_MESSAGE), "CrashLoopBackOff", "--previous"];
     for part in graph.into_iter().chain(panel) {
         assert!(page.contains(part), "{part} is not in {page}");
     }

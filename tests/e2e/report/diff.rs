@@ -51,8 +51,8 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
     };
     rig.cluster.apply(secret("cluster-wide", "TOKEN", "open-sesame")).await;
     write(&rig, "root", &[root("old-password", "small"), vec![kustomization("old", json!({}))]].concat());
-    write(&rig, "old", &[claim("data"), config_map("left-over", "1")]);
-    write(&rig, "heir", &[config_map("heir", "plain")]);
+    write(&rig, "old", &[claim("data"), config_map("left-over", "1"), namespace("shared")]);
+    write(&rig, "heir", &[config_map("heir", "plain"), config_map("disinherited", "${INHERITED}")]);
     write(
         &rig,
         "app",
@@ -68,6 +68,7 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
         rig.app(name).ready_at(&revision).await;
     }
     rig.cluster.apply(inside("team", switched(config_map("kept", "1"), "prune", "disabled"))).await;
+    rig.cluster.apply(inside("shared", switched(config_map("kept", "1"), "prune", "disabled"))).await;
     rig.controller.kill();
     rig.requests();
     diff(&rig, ".").await.says(0, &["No changes, in 4 looked at."]);
@@ -96,6 +97,7 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
             "Kustomization/default/new (new)",
             "+ create ConfigMap/fresh/first: not checked",
             "+ create Widget/default/w: not checked",
+            "= release Namespace/shared: it would take along ConfigMap/shared/kept",
             "Kustomization/default/old (deleted)\n- prune ConfigMap/default/left-over\n",
             "> hand over PersistentVolumeClaim/default/data: to Kustomization/default/new",
         ],
@@ -110,6 +112,12 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
         .await
         .says(1, &["- prune Namespace/team", "in 1 of 1 looked at"]);
     assert!(!only.out.contains("Kustomization/default/root"));
+    write(&rig, "root", &[kustomization("heir", json!({}))]);
+    write(&rig, "heir", &[config_map("disinherited", "plain")]);
+    diff(&rig, ". heir")
+        .await
+        .says(1, &["ConfigMap/default/disinherited\n    data.k\n-     ***\n+     ***\n"]);
+    write(&rig, "root", &root("new-password", "large"));
     let writes =
         rig.requests().into_iter().filter(|it| !it.dry_run && !["get", "list", "watch"].contains(&&*it.verb));
     assert_eq!(Vec::from_iter(writes), []);

@@ -140,6 +140,15 @@ async fn a_cycle_and_a_missing_dependency(rig: &Rig) {
             .await;
     }
     lockstep(&rig.cluster, "why hen").await.says(0, &["egg waits for Kustomization/default/hen in a cycle"]);
+    rig.commit_folders(&[
+        ("parent", &[kustomization("child", json!({"dependsOn": [{"name": "parent"}]})), deployment("slow")]),
+        ("child", &[]),
+    ])
+    .await;
+    let checks = json!([{"kind": "Deployment", "namespace": NS, "name": "slow"}]);
+    rig.create("parent", json!({"healthChecks": checks})).await.condition_saying("Healthy", "slow").await;
+    rig.app("child").failure("DependencyNotReady", "").await;
+    lockstep(&rig.cluster, "why parent").await.says(0, &["Cause: Deployment/default/slow"]);
     lockstep(&rig.cluster, "why lonely").await.says(0, &["Kustomization/default/nobody: it does not exist"]);
 }
 

@@ -3,6 +3,7 @@
 
 mod roster;
 mod run;
+mod secrets;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -63,11 +64,11 @@ pub struct Outlook {
     /// Objects whose Namespace or CRD is new too, so that the server cannot check them.
     pub unchecked: HashSet<ObjectId>,
     pub pruned: Pruned,
-    /// Objects that stay in the cluster, but leave the inventory unread.
-    pub abandoned: Vec<ObjectId>,
+    /// Objects that stay in the cluster and leave the inventory, each with the reason.
+    pub abandoned: Vec<(ObjectId, String)>,
     /// Why it gets no further.
     pub problem: Option<String>,
-    /// Of the new build, and the variables of the old one.
+    /// All that its objects hold now or will, as far as that can be told.
     pub secrets: Secrets,
     /// Whether a live object may hold decrypted values that `secrets` lacks.
     pub has_decrypted: bool,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{KUSTOMIZATIONS_AT_ONCE, Outlook, Preview, VariableSources};
 use crate::api::Artifact;
@@ -16,7 +16,7 @@ use crate::cluster::{Key, Whole};
 use crate::controllers::kustomization::problem::Problem;
 use crate::controllers::kustomization::{FLUX, references, source};
 use crate::manifest::{Object, ObjectId};
-use crate::redact::Secrets;
+
 use crate::render::Rendered;
 use crate::sync::Action;
 
@@ -40,7 +40,7 @@ pub struct Roster {
     /// The groups and kinds that the CRDs of some build define.
     pub kinds: HashSet<(String, String)>,
     /// For each Kustomization and ConfigMap of a build: whose build that is, and the object.
-    providers: HashMap<ObjectId, (Key, Object)>,
+    pub providers: HashMap<ObjectId, (Key, Object)>,
 }
 
 #[derive(Deserialize)]
@@ -155,31 +155,6 @@ impl Roster {
                 self.kinds.extend(defined.map(|(group, kind)| (group.into(), kind.into())));
             }
         }
-    }
-
-    /// A secret stays one when another build hands it on in a spec, or in a ConfigMap of variables.
-    pub fn inherited_secrets(&self, key: &Key, member: &Member) -> Secrets {
-        let inputs = |key: &Key, member: &Member| {
-            let maps = variable_sources(key, &member.spec).into_iter().filter(|(is_secret, _)| !is_secret);
-            let maps = maps.map(|(_, it)| ObjectId::new("", "ConfigMap", &it.namespace, &it.name));
-            let own = ObjectId::new(KUSTOMIZE_GROUP, "Kustomization", &key.namespace, &key.name);
-            Vec::from_iter(maps.chain([own]).filter_map(|id| self.providers.get(&id)))
-        };
-        let mut pending = inputs(key, member);
-        let handed_on = pending.iter().map(|(_, object)| {
-            let object = object.to_value();
-            json!([object["data"], object["spec"]["postBuild"]["substitute"], object["spec"]["patches"]])
-                .to_string()
-        });
-        let (handed_on, mut secrets, mut seen) =
-            (String::from_iter(handed_on), Secrets::default(), HashSet::new());
-        while let Some((key, _)) = pending.pop() {
-            let Some(provider) = self.members.get(key).filter(|_| seen.insert(key)) else { continue };
-            let theirs = provider.build.iter().map(|build| &build.secrets);
-            theirs.filter(|it| it.mask(&handed_on) != handed_on).for_each(|it| secrets.add_all(it));
-            pending.extend(inputs(key, provider));
-        }
-        secrets
     }
 
     /// The Kustomizations of this cluster that are among what another prunes.

@@ -7,18 +7,18 @@ use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::roster::{Member, Roster, spec_of, variable_sources};
+use super::roster::{Member, Roster, spec_of};
 use super::{Fate, Outlook, Preview};
 use crate::api::kustomization::KustomizationSpec;
 use crate::api::names::APPROVE_PRUNE;
 use crate::cluster::{self, Cluster, Followed, Key, Kind, View, Whole};
 use crate::controllers::kustomization::choices::Choices;
 use crate::controllers::kustomization::dialect::stored_inventory;
-use crate::controllers::kustomization::finalize::deletes_objects;
+use crate::controllers::kustomization::finalize::{awaits_approval, deletes_objects};
 use crate::controllers::kustomization::peers::Survey;
 use crate::controllers::kustomization::problem::Problem;
 use crate::controllers::kustomization::refusal::refusal;
-use crate::controllers::kustomization::{Pass, destination, references};
+use crate::controllers::kustomization::{Pass, destination};
 use crate::manager::Controller;
 use crate::manifest::ObjectId;
 use crate::redact;
@@ -43,8 +43,9 @@ impl Outlook {
         }
     }
 
-    fn abandon(&mut self, entries: &Inventory) {
-        self.abandoned.extend(entries.keys().filter_map(|id| ObjectId::from_inventory_id(id).ok()));
+    fn abandon(&mut self, entries: &Inventory, why: &str) {
+        let ids = entries.keys().filter_map(|id| ObjectId::from_inventory_id(id).ok());
+        self.abandoned.extend(ids.map(|id| (id, why.into())));
     }
 
     /// What the checks have learnt of secrets in live objects is known only inside their scope.
@@ -86,9 +87,7 @@ impl Preview {
         let pass = self.pass(roster, &key, member.spec.clone(), member.declared.as_deref())?;
         refusal(&controller.options, &key.namespace, &pass.spec).map_or(Ok(()), Err)?;
         let choices = Choices::read(&controller.options, &pass, None).await?;
-        outlook.secrets = roster.inherited_secrets(&key, member);
-        outlook.secrets.add_all(&build.secrets);
-        self.learn_present_secrets(roster, outlook).await?;
+        self.learn_secrets(roster, member, outlook).await?;
         redact::learn(&outlook.secrets);
 
         let (cluster, mut stale) = self.connect(&pass, outlook).await?;
@@ -100,7 +99,7 @@ impl Preview {
         let desired: HashSet<_> = outlook.applied.iter().map(|(id, _)| id.to_inventory_id()).collect();
         stale.retain(|id, _| !desired.contains(id));
         if !pass.spec.prune {
-            outlook.abandon(&stale);
+            outlook.abandon(&stale, "spec.prune is off");
         } else if !stale.is_empty() {
             let mut survey = Survey::begin(controller, &pass, &target.cluster, Some(&member.artifact))?;
             let peers = survey.peers(Some(build), &stale).await?;
@@ -124,7 +123,8 @@ impl Preview {
         let spec = spec.ok_or_else(|| Problem::InvalidSpec("its spec cannot be read".into()))?;
         let pass = self.pass(roster, &outlook.key, spec.into(), None)?;
         if !deletes_objects(&pass.spec) {
-            outlook.abandon(&stored_inventory(&pass.status));
+            outlook
+                .abandon(&stored_inventory(&pass.status), "its Kustomization deletes nothing when it goes");
             return Ok(());
         }
         let (cluster, inventory) = self.connect(&pass, outlook).await?;
@@ -133,6 +133,10 @@ impl Preview {
         let rules = PruneRules { approval, peers: Some(&peers), ..PruneRules::default() };
         let target = self.target(&pass, &cluster, Arc::default());
         outlook.pruned = Ledger::new(|| {}).prune(&target, &inventory, rules).await;
+        let left_behind = outlook.pruned.held.take_if(|held| !awaits_approval(held));
+        outlook.abandoned.extend(
+            left_behind.into_iter().flat_map(|held| held.objects).map(|(id, why)| (id, why.to_string())),
+        );
         prune_failures(outlook)
     }
 
@@ -160,19 +164,6 @@ impl Preview {
         build().map_err(|error| Problem::InvalidSpec(error.to_string()))
     }
 
-    /// Live objects hold the values of the variables as they are now, which the new build may not know.
-    async fn learn_present_secrets(&self, roster: &Roster, outlook: &mut Outlook) -> Result<(), Problem> {
-        let Some(spec) = roster.live.get(&outlook.key).and_then(|live| spec_of(live)) else { return Ok(()) };
-        outlook.has_decrypted = spec.decryption.is_some();
-        for (_, key) in variable_sources(&outlook.key, &spec).into_iter().filter(|(is_secret, _)| *is_secret)
-        {
-            let entries = references::read(&self.controller.cluster.client, true, &key, true).await;
-            let entries = entries.map_err(|error| Problem::Reference(error.to_string()))?;
-            outlook.secrets.extend(entries.values().map(|it| String::from_utf8_lossy(it).replace('\n', "")));
-        }
-        Ok(())
-    }
-
     /// Also gives the entries of the inventory that are in that cluster.
     async fn connect(&self, pass: &Pass, outlook: &mut Outlook) -> Result<(Cluster, Inventory), Problem> {
         let mut cluster = destination::connect(&self.controller, pass.key(), &pass.spec).await?;
@@ -180,7 +171,10 @@ impl Preview {
         let is_described = destination::is_described_by_inventory(&self.controller, pass, &cluster).await;
         let mut inventory = stored_inventory(&pass.status);
         if !is_described.map_err(|error| Problem::Client(error.to_string()))? {
-            outlook.abandon(&std::mem::take(&mut inventory));
+            outlook.abandon(
+                &std::mem::take(&mut inventory),
+                "it is in the cluster that spec.kubeConfig named before",
+            );
         }
         Ok((cluster, inventory))
     }

@@ -1,0 +1,116 @@
+//! Which values of a Kustomization's objects are secret, before a change and after it.
+//!
+//! A secret stays one when a build hands it on to another, in a spec or in a ConfigMap of variables.
+
+use std::collections::HashSet;
+
+use serde_json::json;
+
+use super::roster::{Member, Roster, spec_of, variable_sources};
+use super::{Outlook, Preview};
+use crate::api::kustomization::KustomizationSpec;
+use crate::api::names::{KUSTOMIZE_GROUP, OWNER_NAME_LABEL, OWNER_NAMESPACE_LABEL};
+use crate::cluster::Key;
+use crate::controllers::kustomization::problem::Problem;
+use crate::controllers::kustomization::references;
+use crate::manifest::ObjectId;
+use crate::redact::Secrets;
+
+impl Preview {
+    pub(super) async fn learn_secrets(
+        &self,
+        roster: &Roster,
+        member: &Member,
+        outlook: &mut Outlook,
+    ) -> Result<(), Problem> {
+        let key = &outlook.key;
+        outlook.secrets = inherited(roster, key, member);
+        member.build.iter().for_each(|build| outlook.secrets.add_all(&build.secrets));
+        let Some(spec) = live_spec(roster, key) else { return Ok(()) };
+        outlook.has_decrypted = spec.decryption.is_some();
+        outlook.secrets.extend(self.values(key, &spec, true).await?);
+
+        // What was handed on, and is no more, is in no new build. It is still in the live objects.
+        let (was, is) = (handed_on(&spec), handed_on(&member.spec));
+        let sources = variable_sources(key, &spec);
+        let is_kept = |source| variable_sources(key, &member.spec).contains(source);
+        let proposal = self.controller.proposal.as_ref();
+        let is_proposed = |(is_secret, key): &(bool, Key)| {
+            proposal.is_some_and(|it| it.variables(*is_secret, key).is_some())
+        };
+        if was == is && sources.iter().all(|source| source.0 || (is_kept(source) && !is_proposed(source))) {
+            return Ok(());
+        }
+        let received = self.values(key, &spec, false).await?.concat() + &was;
+        for (ancestor, spec) in ancestors(roster, key) {
+            let values = self.values(&ancestor, &spec, true).await;
+            outlook.has_decrypted |= values.is_err() || (spec.decryption.is_some() && was != is);
+            let mut theirs = Secrets::default();
+            theirs.extend(values.unwrap_or_default());
+            if theirs.mask(&received) != received {
+                outlook.secrets.add_all(&theirs);
+            }
+        }
+        Ok(())
+    }
+
+    /// Of the live Secrets, or of the live ConfigMaps, that give it variables.
+    async fn values(
+        &self,
+        key: &Key,
+        spec: &KustomizationSpec,
+        of_secrets: bool,
+    ) -> Result<Vec<String>, Problem> {
+        let mut values = Vec::new();
+        for (_, source) in
+            variable_sources(key, spec).into_iter().filter(|(is_secret, _)| *is_secret == of_secrets)
+        {
+            let entries = references::read(&self.controller.cluster.client, of_secrets, &source, true).await;
+            let entries = entries.map_err(|error| Problem::Reference(error.to_string()))?;
+            values.extend(entries.values().map(|value| String::from_utf8_lossy(value).replace('\n', "")));
+        }
+        Ok(values)
+    }
+}
+
+fn live_spec(roster: &Roster, key: &Key) -> Option<KustomizationSpec> {
+    spec_of(roster.live.get(key)?)
+}
+
+/// The parts of a spec whose values end up in objects.
+fn handed_on(spec: &KustomizationSpec) -> String {
+    let inline = spec.post_build.as_ref().map(|post_build| &post_build.substitute);
+    json!([inline, spec.patches, spec.common_metadata]).to_string()
+}
+
+fn ancestors(roster: &Roster, key: &Key) -> Vec<(Key, KustomizationSpec)> {
+    let mut seen = HashSet::from([key.clone()]);
+    let parent = |key: &Key| {
+        let labels = &roster.live.get(key)?.metadata.labels;
+        let parent = Key::new(labels.get(OWNER_NAMESPACE_LABEL)?, labels.get(OWNER_NAME_LABEL)?);
+        seen.insert(parent.clone()).then_some(parent)
+    };
+    let lineage = std::iter::successors(Some(key.clone()), parent).skip(1);
+    lineage.filter_map(|key| live_spec(roster, &key).map(|spec| (key, spec))).collect()
+}
+
+/// The secrets of the new builds that hand some on to this one.
+fn inherited(roster: &Roster, key: &Key, member: &Member) -> Secrets {
+    let inputs = |key: &Key, member: &Member| {
+        let maps = variable_sources(key, &member.spec).into_iter().filter(|(is_secret, _)| !is_secret);
+        let maps = maps.map(|(_, it)| ObjectId::new("", "ConfigMap", &it.namespace, &it.name));
+        let own = ObjectId::new(KUSTOMIZE_GROUP, "Kustomization", &key.namespace, &key.name);
+        Vec::from_iter(maps.chain([own]).filter_map(|id| roster.providers.get(&id)))
+    };
+    let mut pending = inputs(key, member);
+    let variables = pending.iter().map(|(_, object)| object.to_value()["data"].to_string());
+    let received = String::from_iter(variables) + &handed_on(&member.spec);
+    let (mut secrets, mut seen) = (Secrets::default(), HashSet::new());
+    while let Some((key, _)) = pending.pop() {
+        let Some(provider) = roster.members.get(key).filter(|_| seen.insert(key)) else { continue };
+        let theirs = provider.build.iter().map(|build| &build.secrets);
+        theirs.filter(|it| it.mask(&received) != received).for_each(|it| secrets.add_all(it));
+        pending.extend(inputs(key, provider));
+    }
+    secrets
+}
