@@ -38,6 +38,8 @@ async fn ssh_takes_each_kind_of_key_and_of_known_hosts_line_and_fetches_only_wha
             revision = Some(snapshot.revision);
             assert!(send(next(revision.clone())).await.unwrap().is_none());
         }
+        // Falling back to a whole fetch would take another.
+        assert_eq!(sshd.connections(), 8);
     }
 }
 

@@ -2,8 +2,10 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use lockstep::sandbox::find_program;
+use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -15,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub struct SshServer {
     folder: TempDir,
     pub port: u16,
+    children: Arc<Mutex<Vec<tokio::process::Child>>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -52,21 +55,26 @@ impl SshServer {
         }
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
+        let children = Arc::<Mutex<Vec<_>>>::default();
+        let started = children.clone();
         let task = tokio::spawn(async move {
-            let mut children = Vec::new();
             loop {
                 let stream = listener.accept().await.unwrap().0.into_std().unwrap();
                 stream.set_nonblocking(false).unwrap();
                 let (input, output) = (OwnedFd::from(stream.try_clone().unwrap()), OwnedFd::from(stream));
-                children.push(sshd("-i").stdin(input).stdout(output).spawn().unwrap());
+                started.lock().push(sshd("-i").stdin(input).stdout(output).spawn().unwrap());
             }
         });
-        Some(Self { folder, port, _task: AbortOnDropHandle::new(task) })
+        Some(Self { folder, port, children, _task: AbortOnDropHandle::new(task) })
     }
 
     pub fn url(&self, repository: &Path) -> String {
         let user = String::from_utf8(Command::new("id").arg("-un").output().unwrap().stdout).unwrap();
         format!("ssh://{}@127.0.0.1:{}{}", user.trim(), self.port, repository.display())
+    }
+
+    pub fn connections(&self) -> usize {
+        self.children.lock().len()
     }
 
     fn read(&self, name: &str) -> String {
