@@ -33,8 +33,8 @@ impl Rig {
             ControlPlane::start(ControlPlaneOptions { audit: Audit::Answers, controller_manager: false })
                 .await?;
         let objects = plane.objects();
-        // Flux does not start without these two kinds.
-        let unused = [source_crd("OCIRepository", "ocirepositories"), source_crd("Bucket", "buckets")];
+        // Flux does not start without this kind.
+        let unused = [source_crd("Bucket", "buckets")];
         objects.install_crds(crds::all().iter().chain(&unused).map(Value::to_string)).await?;
         objects.create_namespace(ROOT).await?;
         let source = FolderSource::new(&plane, ROOT, repository.path()).await?;

@@ -106,7 +106,7 @@ async fn strangers_are_refused(endpoint: &Endpoint, body: &str) -> Vec<TcpStream
     assert_eq!(endpoint.post(("X-Gitlab-Token", ""), body.into()).await.0, StatusCode::UNAUTHORIZED);
     assert_eq!(endpoint.post_signed(SECRET, "not JSON".into()).await.0, StatusCode::BAD_REQUEST);
     assert_eq!(
-        endpoint.post_signed(SECRET, " ".repeat((2 << 20) + 1)).await.0,
+        endpoint.post(("X-Gitlab-Token", SECRET), " ".repeat(12 << 20)).await.0,
         StatusCode::PAYLOAD_TOO_LARGE
     );
     let guesses =

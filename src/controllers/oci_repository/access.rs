@@ -2,10 +2,9 @@
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 
-use super::spec::given;
 use crate::api::oci_repository::OciRepositorySpec;
 use crate::cluster::{Client, Key, Kind};
-use crate::controllers::sources::{Failure, secrets};
+use crate::controllers::sources::{Failure, given, secrets};
 use crate::source::http::Route;
 use crate::source::oci::{Access, Keychain, PublicKey, Repository};
 

@@ -3,7 +3,7 @@
 use regex::Regex;
 
 use crate::api::oci_repository::{OciProvider, OciReference, OciRepositorySpec, SignatureProvider};
-use crate::controllers::sources::Failure;
+use crate::controllers::sources::{Failure, given};
 use crate::kustomize::go_regex;
 use crate::source::oci::{Reference, Repository, Tag};
 use crate::source::versions::Range;
@@ -81,11 +81,6 @@ fn wanted(fields: &OciReference, media_type: Option<&str>) -> Result<Wanted, Box
 
 pub(super) fn media_type(spec: &OciRepositorySpec) -> Option<&str> {
     given(&spec.layer_selector.as_ref()?.media_type)
-}
-
-/// To Flux, an empty string is an absent field.
-pub(super) fn given(field: &Option<String>) -> Option<&str> {
-    field.as_deref().filter(|value| !value.is_empty())
 }
 
 impl Versions {

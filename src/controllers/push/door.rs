@@ -6,8 +6,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use axum::serve::Listener;
-use tokio::io::DuplexStream;
-use tokio::net::TcpListener;
+use tokio::io::{AsyncWriteExt, DuplexStream, copy, sink};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 /// With the largest body, this bounds the memory that callers can take.
@@ -35,18 +36,14 @@ impl Listener for Door {
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (DuplexStream, SocketAddr) {
-        let (mut outside, peer) = Listener::accept(&mut self.socket).await;
+        let (outside, peer) = Listener::accept(&mut self.socket).await;
         self.open.retain(|(_, carrying)| !carrying.is_finished());
         if self.open.len() >= MOST_CONNECTIONS {
             let peers = Vec::from_iter(self.open.iter().map(|(peer, _)| *peer));
             drop(self.open.remove(first_to_go(&peers)));
         }
-        let (mut inside, served) = tokio::io::duplex(BUFFER_BYTES);
-        let carrying = tokio::spawn(async move {
-            let _ = outside.set_nodelay(true);
-            let _ = tokio::time::timeout(LIFETIME, tokio::io::copy_bidirectional(&mut outside, &mut inside))
-                .await;
-        });
+        let (inside, served) = tokio::io::duplex(BUFFER_BYTES);
+        let carrying = tokio::spawn(async { drop(timeout(LIFETIME, carry(outside, inside)).await) });
         self.open.push((peer.ip(), AbortOnDropHandle::new(carrying)));
         (served, peer)
     }
@@ -54,6 +51,24 @@ impl Listener for Door {
     fn local_addr(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
     }
+}
+
+async fn carry(mut outside: TcpStream, inside: DuplexStream) -> io::Result<()> {
+    outside.set_nodelay(true)?;
+    let ((mut from_caller, mut to_caller), (mut from_server, mut to_server)) =
+        (outside.split(), tokio::io::split(inside));
+    let request = async {
+        // Closing with a refused body unread would reset the connection, and lose the answer.
+        if copy(&mut from_caller, &mut to_server).await.is_err() {
+            copy(&mut from_caller, &mut sink()).await?;
+        }
+        to_server.shutdown().await
+    };
+    let answer = async {
+        copy(&mut from_server, &mut to_caller).await?;
+        to_caller.shutdown().await
+    };
+    tokio::try_join!(request, answer).map(drop)
 }
 
 /// The oldest connection of the address that has the most.

@@ -6,7 +6,8 @@ use rustls::pki_types::{AlgorithmIdentifier, SubjectPublicKeyInfoDer, alg_id};
 
 type Algorithms = &'static [&'static dyn VerificationAlgorithm];
 
-/// Before version 3, cosign hashes with SHA-256 whatever the curve.
+/// Before version 3, cosign hashes with SHA-256 whatever the curve. Since then it signs with Ed25519ph in
+/// the place of Ed25519, which ring cannot check.
 static SUPPORTED: [(AlgorithmIdentifier, Algorithms); 4] = [
     (alg_id::ECDSA_P256, &[&signature::ECDSA_P256_SHA256_ASN1]),
     (alg_id::ECDSA_P384, &[&signature::ECDSA_P384_SHA256_ASN1, &signature::ECDSA_P384_SHA384_ASN1]),

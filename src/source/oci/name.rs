@@ -113,12 +113,6 @@ pub struct Image {
     pub reference: Reference,
 }
 
-impl Image {
-    pub fn is_pinned(&self) -> bool {
-        matches!(self.reference, Reference::Digest(_))
-    }
-}
-
 impl FromStr for Image {
     type Err = InvalidName;
 

@@ -109,9 +109,7 @@ impl Registry {
             .await
         {
             Ok(pages) => Ok(pages.into_iter().flat_map(|page| page.manifests).collect()),
-            Err(Error::NotFound(_) | Error::Status { .. } | Error::Malformed(_)) => {
-                Ok(self.attached(digest, "").await?.manifests)
-            }
+            Err(error) if lacks_the_api(&error) => Ok(self.attached(digest, "").await?.manifests),
             Err(error) => Err(error),
         }
     }
@@ -162,6 +160,14 @@ impl Registry {
             StatusCode::NOT_FOUND => Err(Error::NotFound(what.into())),
             status => Err(Error::Status { what: what.into(), status }),
         }
+    }
+}
+
+/// Registries say so in many ways, among them a web page.
+fn lacks_the_api(error: &Error) -> bool {
+    match error {
+        Error::Status { status, .. } => matches!(status.as_u16(), 400 | 405 | 406 | 501),
+        error => matches!(error, Error::NotFound(_) | Error::Malformed(_)),
     }
 }
 

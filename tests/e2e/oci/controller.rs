@@ -86,6 +86,7 @@ async fn an_oci_repository_publishes_what_its_spec_selects_and_keeps_it_through_
     selects_and_copies_layers(&cluster, &registry).await;
     keeps_the_last_artifact_when_a_pull_fails(&cluster, &registry).await;
     logs_in_with_pull_secrets(&cluster, &registry).await;
+    uses_a_proxy_and_plain_http_only_when_told_to(&cluster, &registry).await;
     publishes_only_what_is_signed(&cluster, &registry).await;
     assert!(!controller.log().contains(Registry::PASSWORD));
 }
@@ -207,6 +208,16 @@ async fn logs_in_with_pull_secrets(cluster: &Cluster, registry: &Registry) {
     ] {
         assert_ready(&repository.after(change).await, &format!("private@{digest}"));
     }
+}
+
+/// The registry answers for any host, so it can play a proxy that has only plain HTTP behind it.
+async fn uses_a_proxy_and_plain_http_only_when_told_to(cluster: &Cluster, registry: &Registry) {
+    let digest = registry.push("app", "proxied", &[&[("proxied", "")]]).await;
+    put_secret(cluster, "proxy", json!({"address": format!("http://{}", registry.address)})).await;
+    let fields = json!({"url": "oci://registry.test/app", "ref": {"tag": "proxied"}, "proxySecretRef": {"name": "proxy"}});
+    let repository = Repository::create(cluster, "proxied", registry, fields).await;
+    assert_failed(&repository.reconciled().await, "OCIArtifactPullFailed", "cannot reach the registry");
+    assert_ready(&repository.after(json!({"insecure": true})).await, &format!("proxied@{digest}"));
 }
 
 async fn publishes_only_what_is_signed(cluster: &Cluster, registry: &Registry) {

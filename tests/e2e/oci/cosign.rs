@@ -119,7 +119,8 @@ async fn imported_keys_of_other_types_are_accepted() {
         for form in [Form::Bundle, Form::Tag] {
             let digest = registry.push("app", "v1", &[&[(&format!("{form:?}"), &signer.public_key())]]).await;
             signer.sign(&registry, &digest, form);
-            verify(registry.address, &digest, &[&signer.public_key()]).await.unwrap();
+            let outcome = verify(registry.address, &digest, &[&signer.public_key()]).await;
+            assert!(outcome.is_ok(), "{form:?} with {:?}: {outcome:?}", key.algorithm());
         }
     }
 }

@@ -18,7 +18,7 @@ const LAYER: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
 
 pub struct Registry {
     pub address: SocketAddr,
-    process: Process,
+    _process: Process,
     program: PathBuf,
     folder: Arc<TempDir>,
 }
@@ -77,7 +77,7 @@ impl Registry {
             tokio::net::TcpStream::connect(address).await
         })
         .await;
-        Self { address, process, program, folder }
+        Self { address, _process: process, program, folder }
     }
 
     /// Where the content is stored.
@@ -90,10 +90,6 @@ impl Registry {
         let path = self.folder().join(fastrand::u64(..).to_string());
         std::fs::write(&path, content).unwrap();
         path
-    }
-
-    pub fn log(&self) -> String {
-        self.process.log()
     }
 
     /// The file that holds a layer or a manifest.
