@@ -17,10 +17,14 @@ pub const MANAGED_BY: &str = "configmanagement.gke.io";
 pub const INVENTORY_ID_LABEL: &str = "cli-utils.sigs.k8s.io/inventory-id";
 /// On a ResourceGroup that has an applier.
 pub const SYNC_NAME_LABEL: &str = "configsync.gke.io/sync-name";
+pub const SYNC_KIND_LABEL: &str = "configsync.gke.io/sync-kind";
+pub const SYNC_NAMESPACE_LABEL: &str = "configsync.gke.io/sync-namespace";
 /// `disabled` on a ResourceGroup empties its status.
 pub const STATUS_MODE: &str = "configsync.gke.io/status";
 
 pub const OWNING_INVENTORY: &str = "config.k8s.io/owning-inventory";
+/// `enabled` on an applied object. `disabled` in the source lets go of it.
+pub const MANAGEMENT: &str = "configmanagement.gke.io/managed";
 /// The commit that an object was applied from.
 pub const SOURCE_TOKEN: &str = "configmanagement.gke.io/token";
 /// `ignore` on an object tells its applier not to update it.

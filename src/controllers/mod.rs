@@ -2,12 +2,14 @@
 //! status. This file is the one place where they are registered.
 
 pub mod arm;
+mod config_sync;
 pub mod git_repository;
 mod helm_warning;
 pub mod kustomization;
 pub mod oci_repository;
 pub mod push;
 pub mod resource_group;
+pub mod rsync;
 pub mod rsync_finalizer;
 pub mod sources;
 
@@ -31,6 +33,7 @@ pub enum Name {
     Kustomization,
     ResourceGroup,
     RsyncFinalizer,
+    Rsync,
     GitRepository,
     OciRepository,
     Arm,
@@ -54,6 +57,8 @@ pub struct Options {
     pub kustomization: kustomization::Options,
     #[command(flatten, next_help_heading = "ResourceGroups")]
     pub resource_group: resource_group::Options,
+    #[command(flatten, next_help_heading = "RootSyncs and RepoSyncs")]
+    pub rsync: rsync::Options,
     #[command(flatten, next_help_heading = "Limits")]
     pub limits: Limits,
     #[command(flatten, next_help_heading = "Artifact storage")]
@@ -148,8 +153,17 @@ pub async fn register(manager: &mut Manager, options: Options) {
     if options.controllers.contains(&Name::Arm) {
         arm::register(manager, &options.webhooks).await;
     }
-    if options.controllers.contains(&Name::RsyncFinalizer) {
-        rsync_finalizer::register(manager, &options.kustomization.for_sync(), &Syncers::default());
+    let no_remote_bases = options.kustomization.no_remote_bases;
+    let renderer = std::cell::LazyCell::new(|| {
+        let remote_bases = (!no_remote_bases).then(|| source::RemoteBases::new(limits.of_artifacts()));
+        Renderer::new(limits.of_builds()).with_remote_bases(remote_bases)
+    });
+    let (syncers, syncs) = (Syncers::default(), options.controllers.contains(&Name::Rsync));
+    if syncs || options.controllers.contains(&Name::RsyncFinalizer) {
+        rsync_finalizer::register(manager, &options.kustomization.for_sync(), &syncers);
+    }
+    if syncs {
+        rsync::register(manager, options.rsync, &options.kustomization, limits, renderer.clone(), syncers);
     }
     if options.controllers.contains(&Name::Kustomization) {
         let host = |variable| std::env::var(variable).ok().filter(|host| !host.is_empty());
@@ -161,10 +175,7 @@ pub async fn register(manager: &mut Manager, options: Options) {
             storage,
             ..ArtifactOptions::default()
         });
-        let remote_bases =
-            (!options.kustomization.no_remote_bases).then(|| source::RemoteBases::new(limits.of_artifacts()));
-        let renderer = Renderer::new(limits.of_builds()).with_remote_bases(remote_bases);
-        let controller = Kustomizations::new(cluster, artifacts, renderer, options.kustomization);
+        let controller = Kustomizations::new(cluster, artifacts, renderer.clone(), options.kustomization);
         manager.register(Ok::<_, Infallible>(controller));
     }
 }

@@ -70,7 +70,7 @@ pub struct RegistrationErrors(Vec<String>);
 pub struct Manager {
     shared: runner::Shared,
     senders: events::Senders,
-    kinds: HashSet<(String, String)>,
+    kinds: HashSet<(String, String, &'static str)>,
     runners: Vec<BoxFuture<'static, ()>>,
     errors: Vec<String>,
 }
@@ -94,7 +94,7 @@ impl Manager {
         let Kind { group, name, .. } = Kind::namespaced::<C::Resource>();
         match controller {
             Err(error) => self.errors.push(format!("{name}: {error}")),
-            Ok(_) if !self.kinds.insert((group, name.clone())) => {
+            Ok(controller) if !self.kinds.insert((group, name.clone(), controller.settings().component)) => {
                 self.errors.push(format!("{name}: it already has a controller"));
             }
             Ok(controller) => self.runners.push(runner::run(controller, self.shared.clone()).boxed()),

@@ -21,6 +21,10 @@ pub enum Error {
     RootFile { path: String, problem: Problem },
     #[error("failed to decode Kubernetes YAML from {0}: missing Resource metadata")]
     StrayFile(String),
+    #[error("{0} is a kustomization file, but the folder to sync has none that could include it")]
+    NestedKustomization(String),
+    #[error("the folder exceeds the limit of {0} {1}")]
+    TooLarge(u64, &'static str),
     #[error("kustomize build failed: {0}")]
     Build(Arc<kustomize::Error>),
     #[error("{subject}: {problem}")]

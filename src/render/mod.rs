@@ -4,6 +4,7 @@
 //! normalises each object.
 //! [`Renderer`] skips all of that when the files that the last render looked at are unchanged.
 
+mod as_written;
 mod builtin_types;
 mod decrypt;
 mod error;
@@ -20,6 +21,7 @@ mod substitute;
 #[cfg(test)]
 mod tests;
 
+pub use as_written::Origins;
 pub use builtin_types::is_built_in;
 pub use error::{Error, Problem};
 pub use pipeline::Rendered;

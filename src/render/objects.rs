@@ -108,7 +108,7 @@ fn extend_metadata(
     Ok(())
 }
 
-fn nests_deeper_than(value: &Value, levels: usize) -> bool {
+pub fn nests_deeper_than(value: &Value, levels: usize) -> bool {
     match value {
         Value::Array(items) => levels == 0 || items.iter().any(|item| nests_deeper_than(item, levels - 1)),
         Value::Object(fields) => levels == 0 || fields.values().any(|it| nests_deeper_than(it, levels - 1)),

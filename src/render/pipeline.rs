@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::as_written::{self, Origins};
 use super::decrypt::Decryption;
 use super::error::Error;
 use super::objects::{Collector, identify};
@@ -16,7 +17,7 @@ use crate::manifest::{FileTree, Object, yaml};
 use crate::redact::Secrets;
 use crate::source::BuildFetches;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Rendered {
     /// In the order of the build.
     pub objects: Vec<Object>,
@@ -31,6 +32,8 @@ pub struct Rendered {
     pub secrets: Secrets,
     /// Whether it read a URL or a remote base that is not pinned to a commit.
     pub follows_remote: bool,
+    /// Empty unless the folder was read as written.
+    pub origins: Origins,
 }
 
 impl Rendered {
@@ -62,6 +65,19 @@ fn render(
     fetches: Option<&Arc<BuildFetches>>,
     secrets: &mut Secrets,
 ) -> Result<Rendered, Error> {
+    let options = Options {
+        load_restrictor: LoadRestrictor::None,
+        default_order: Order::AsListed,
+        limits,
+        cache: Some(Arc::clone(parsed_files)),
+        remote: fetches.map(|fetches| Arc::clone(fetches) as _),
+        ..Options::default()
+    };
+    let follows_remote = || fetches.is_some_and(|fetches| fetches.may_change());
+    if request.is_as_written {
+        let rendered = as_written::render(tree, &request.path, options)?;
+        return Ok(Rendered { follows_remote: follows_remote(), ..rendered });
+    }
     let root = root::prepare(tree, request, limits.yaml)?;
     let mut decryption = request.keyring.as_deref().map(Decryption::new);
     let decrypted = decryption.as_mut().map(|it| it.files(tree, &root, limits.yaml, secrets)).transpose()?;
@@ -69,13 +85,9 @@ fn render(
     let root_text = yaml::to_string(&root.kustomization)
         .map_err(|error| Error::RootFile { path: request.path.clone(), problem: error.into() })?;
     let options = Options {
-        load_restrictor: LoadRestrictor::None,
-        default_order: Order::AsListed,
         root_kustomization: Some(root_text.into_bytes()),
         openapi_extends_builtin: true,
-        limits,
-        cache: Some(Arc::clone(parsed_files)),
-        remote: fetches.map(|fetches| Arc::clone(fetches) as _),
+        ..options
     };
     let mut output_hash = Sha256::new();
     let mut collector = Collector::new(request);
@@ -99,8 +111,8 @@ fn render(
         digest: format!("sha256:{}", hex::encode(output_hash.finalize())),
         unknown_root_keys: root.unknown_keys,
         root_lists_resources: root.lists_resources,
-        secrets: Secrets::default(),
-        follows_remote: fetches.is_some_and(|fetches| fetches.may_change()),
+        follows_remote: follows_remote(),
+        ..Rendered::default()
     })
 }
 

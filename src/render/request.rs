@@ -13,6 +13,8 @@ use crate::sops::Keyring;
 pub struct Request {
     /// The folder to build. `..` and a leading `/` stop at the root of the tree.
     pub path: String,
+    /// Reads the folder as Config Sync does. No other field but `path` counts then.
+    pub is_as_written: bool,
     pub target_namespace: Option<String>,
     pub name_prefix: Option<String>,
     pub name_suffix: Option<String>,
@@ -33,6 +35,7 @@ impl Request {
         let owner_labels = [(OWNER_NAME_LABEL, name), (OWNER_NAMESPACE_LABEL, namespace)];
         Self {
             path: spec.path.clone().unwrap_or_default(),
+            is_as_written: false,
             target_namespace: spec.target_namespace.clone(),
             name_prefix: spec.name_prefix.clone(),
             name_suffix: spec.name_suffix.clone(),

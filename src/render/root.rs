@@ -23,13 +23,18 @@ pub struct Root {
     scanned: Vec<String>,
 }
 
-pub fn prepare(tree: &dyn FileTree, request: &Request, limits: yaml::Limits) -> Result<Root, Error> {
-    let (directory, _) = resolve("", &request.path);
+/// The folder of the tree that a request's path names.
+pub fn directory(tree: &dyn FileTree, path: &str) -> Result<String, Error> {
+    let (directory, _) = resolve("", path);
     match tree.kind(&directory) {
-        Some(EntryKind::Directory) => {}
-        Some(EntryKind::File) => return Err(Error::PathIsFile(request.path.clone())),
-        None => return Err(Error::PathMissing(request.path.clone())),
+        Some(EntryKind::Directory) => Ok(directory),
+        Some(EntryKind::File) => Err(Error::PathIsFile(path.into())),
+        None => Err(Error::PathMissing(path.into())),
     }
+}
+
+pub fn prepare(tree: &dyn FileTree, request: &Request, limits: yaml::Limits) -> Result<Root, Error> {
+    let directory = directory(tree, &request.path)?;
     let mut root = match kustomization_file(tree, &directory) {
         Some(path) => from_file(tree, directory, path, limits)?,
         None => from_listing(tree, directory)?,

@@ -88,6 +88,9 @@ impl Ledger {
         if !matches!(stopped, Some(Stop::Waiting(..))) {
             self.stage_wait = None;
         }
+        if target.policy.defers_to_owners {
+            self.items.iter_mut().for_each(|item| item.notes.is_inherited = false);
+        }
         Applied { changes: run.changes, stopped, next_repair }
     }
 
@@ -137,15 +140,21 @@ impl Ledger {
         run: &mut Applying<'_, J>,
         needs: &[bool],
     ) -> Result<(), Stop<J::Error>> {
-        let mut awaits_stages = self.stage_wait.is_some()
-            || self.items.iter().any(|item| item.standing.due && !item.is_confirmed());
+        let dependency_timeout = run.target.policy.dependency_timeout;
+        let mut awaits_stages = dependency_timeout.is_none()
+            && (self.stage_wait.is_some()
+                || self.items.iter().any(|item| item.standing.due && !item.is_confirmed()));
         // Following all at once starts the watches together, and lets one write record every stage.
         // What fails here is tried again, and reported, when its stage comes.
         let began = Instant::now();
         self.follow(run.target, 0..self.items.len(), began).await;
-        for stage in Stage::ALL {
-            let range = self.items.partition_point(|i| i.stage < stage)
-                ..self.items.partition_point(|i| i.stage <= stage);
+        let mut look_again = None;
+        for range in self.batches() {
+            let stage = self.items[range.start].stage;
+            if let Some(timeout) = dependency_timeout {
+                let wait = self.admit(run.target, range.clone(), timeout).await;
+                look_again = look_again.into_iter().chain(wait).min();
+            }
             let mut failures = self.follow_after_definitions(run.target, range.clone(), began).await;
             let writes = self.check_stage(run.target, range.clone(), needs, &mut failures).await;
             run.note(failures)?;
@@ -163,7 +172,7 @@ impl Ledger {
                 }
             }
         }
-        run.conclude()
+        look_again.map_or_else(|| run.conclude(), |at| Err(Stop::Waiting(at, "dependencies".into())))
     }
 
     pub(super) async fn follow(
@@ -204,7 +213,8 @@ impl Ledger {
         let definitions =
             self.items[..range.start].iter().map(|item| &item.object.id).filter(|id| is_crd(id));
         let groups: HashSet<_> = definitions.filter_map(|id| Some(id.name.split_once('.')?.1)).collect();
-        self.items[range].iter().any(|item| item.live.is_none() && groups.contains(&*item.object.id.group))
+        let is_lacking = |item: &&Item| item.live.is_none() && item.notes.blocked.is_none();
+        self.items[range].iter().filter(is_lacking).any(|item| groups.contains(&*item.object.id.group))
     }
 
     /// Returns the writes that are needed, by the index of their item.
@@ -237,7 +247,7 @@ impl Ledger {
     }
 
     async fn record<J: Journal>(&self, run: &mut Applying<'_, J>) -> Result<(), Stop<J::Error>> {
-        for (id, version) in self.items.iter().filter_map(Item::inventory_entry) {
+        for (id, version) in self.inventory() {
             if !run.inventory.contains_key(&id) {
                 run.recorded_ahead.insert(id.clone());
                 run.inventory.insert(id, version);
@@ -262,7 +272,7 @@ impl Ledger {
             let (mut failures, mut terminating) = (Vec::new(), Vec::new());
             // A write that fails may still have happened, so its entry stays.
             for (item, _) in &of_one_rank {
-                run.recorded_ahead.remove(&item.id().to_inventory_id());
+                run.recorded_ahead.remove(&(target.owner.dialect.write_inventory_id)(&item.id()));
             }
             let written = target.concurrently(of_one_rank, |(item, write): (&mut Item, Write)| async move {
                 (item.id(), item.write(target, write).await)
@@ -288,11 +298,8 @@ impl Ledger {
         stage: Stage,
         range: Range<usize>,
     ) -> Result<(), Stop<E>> {
-        if range.is_empty() {
-            return Ok(());
-        }
         self.wake_on_health(true);
-        let health = self.health_of_stage(target, range).await;
+        let health = self.health_of_stage(target, |index| range.contains(&index)).await;
         if health.unhealthy.is_empty() {
             return Ok(());
         }

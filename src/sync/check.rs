@@ -10,7 +10,7 @@ use super::cleanup::Cleanup;
 use super::ledger::Notes;
 use super::migrate::migrate;
 use super::repair::Verified;
-use super::{Action, Drift, DriftMode, Failure, Switches, Target, recreate, unknown_fields};
+use super::{Action, Drift, DriftMode, Failure, Mutation, Switches, Target, recreate, unknown_fields};
 use crate::cluster::{Cached, Error, Fingerprint, Followed, Patch, Preconditions, Summary, View};
 use crate::manifest::{Object, ObjectId};
 use crate::{redact, render};
@@ -33,13 +33,14 @@ pub struct Write {
 pub enum Preparation {
     CleanUp,
     Delete(Preconditions),
-    /// This merge patch of the owner labels takes the place of the apply.
+    /// This merge patch of labels and annotations takes the place of the apply.
     OnlyRelabel(Value),
 }
 
 pub struct Check<'a> {
     pub target: &'a Target<'a>,
     pub object: &'a Object,
+    pub mutations: &'a [Mutation],
     pub live: &'a mut Followed<Summary>,
     pub notes: &'a mut Notes,
     /// Only a change in the cluster asked for this check.
@@ -62,16 +63,16 @@ impl Form {
 
 impl Check<'_> {
     pub async fn run(mut self) -> Result<Checked, Failure> {
-        let mut desired = Form { tree: self.object.to_value(), body: self.object.json.clone() };
+        let mut desired = self.form().await?;
         let switches = self.target.owner.switches(&desired.tree);
-        self.notes.is_yielded = false;
+        self.notes.yielded_to = None;
         if switches.ignored || switches.create_only {
             let live = self
                 .read()
                 .await?
                 .filter(|live| !switches.ignored && !self.target.owner.switches(live).ignored);
-            if let Some(live) = live.filter(|live| self.target.owner.belongs_to_another(live)) {
-                return Ok(self.inherit(&desired.tree, &live));
+            if let Some(checked) = live.and_then(|live| self.refresh_marks(&desired.tree, &live)) {
+                return Ok(checked);
             }
             match self.fingerprint() {
                 // We created it, and may still be waiting for it to be healthy.
@@ -95,18 +96,61 @@ impl Check<'_> {
         }
     }
 
-    /// An object that is only ever created is not applied, so it would keep the marks of its old owner.
-    fn inherit(&mut self, desired: &Value, live: &Value) -> Checked {
-        if !self.notes.is_inherited {
-            (self.notes.met_another_owner, self.notes.is_yielded) = (true, true);
-            return self.skipped();
+    async fn form(&self) -> Result<Form, Failure> {
+        let mut tree = self.object.to_value();
+        if self.mutations.is_empty() && self.target.policy.stamps.is_empty() {
+            return Ok(Form { tree, body: self.object.json.clone() });
         }
-        let label = |key: &&str| (key.to_string(), desired["metadata"]["labels"][key].clone());
-        let labels = Map::from_iter(self.target.owner.dialect.owner_labels.iter().map(label));
-        let patch =
-            json!({"metadata": {"labels": labels, "resourceVersion": live["metadata"]["resourceVersion"]}});
-        let (first, body) = (Some(Preparation::OnlyRelabel(patch)), Bytes::new());
-        Checked::Needs(Write { action: Action::Configured, first, body, drift: None })
+        // A mutation may put anything in the place of the annotations, so it comes last.
+        self.target.policy.stamp(&mut tree);
+        let marked = self.marks_of(&tree);
+        for mutation in self.mutations {
+            let failed = |cause| Failure {
+                message: format!("{} mutation failed: {cause}", self.id()),
+                transient: true,
+            };
+            mutation.apply(self.target, &mut tree).await.map_err(failed)?;
+        }
+        if self.marks_of(&tree) != marked {
+            let message = format!("{} mutation failed: it would change the marks of its owner", self.id());
+            return Err(Failure { message, transient: false });
+        }
+        Ok(Form::of(tree))
+    }
+
+    /// The labels and annotations that even an object which is only ever created must have, as `metadata`.
+    fn marks_of(&self, object: &Value) -> Value {
+        let dialect = self.target.owner.dialect;
+        let is_mark = |key: &str| dialect.owner_labels.contains(&key) || (dialect.is_kept_current)(key);
+        let marks = ["labels", "annotations"].map(|place| {
+            let all = object["metadata"][place].as_object().into_iter().flatten();
+            let marks = all.filter(|(key, _)| is_mark(key)).map(|(key, value)| (key.clone(), value.clone()));
+            (place, Value::Object(Map::from_iter(marks)))
+        });
+        Value::from_iter(marks)
+    }
+
+    /// An object that is only ever created is not applied, so it would keep the marks of its old owner.
+    fn refresh_marks(&mut self, desired: &Value, live: &Value) -> Option<Checked> {
+        let rival = self.target.owner.rival_named_by(live);
+        if rival.is_some() && !self.notes.is_inherited {
+            self.notes.met_another_owner = true;
+            self.notes.yielded_to = rival.map(Box::new);
+            return Some(self.skipped());
+        }
+        let mut unstamped = desired.clone();
+        self.target.policy.hide_stamps(&mut unstamped, live);
+        let is_stale = |place: &str| {
+            let mut wanted = unstamped["metadata"][place].as_object().into_iter().flatten();
+            let is_kept_current = self.target.owner.dialect.is_kept_current;
+            wanted.any(|(key, value)| is_kept_current(key) && live["metadata"][place][key] != *value)
+        };
+        (rival.is_some() || is_stale("labels") || is_stale("annotations")).then(|| {
+            let mut metadata = self.marks_of(desired);
+            metadata["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+            let (first, body) = (Some(Preparation::OnlyRelabel(json!({"metadata": metadata}))), Bytes::new());
+            Checked::Needs(Write { action: Action::Configured, first, body, drift: None })
+        })
     }
 
     async fn dry_run(&self, form: &Form) -> Result<Value, Error> {
@@ -157,10 +201,14 @@ impl Check<'_> {
             ignored.hide_in(&mut result);
             (wanted, body) = (Fingerprint::of(&kind, result.clone()), Form::of(spared).body);
         }
+        if self.target.policy.hide_stamps(&mut result, &live) {
+            wanted = Fingerprint::of(&kind, result.clone());
+        }
         let first = needs_cleanup(&live).then_some(Preparation::CleanUp);
         // Some other change led here, and it must not release the brakes.
+        let spares_brakes = self.is_repair && self.target.policy.drift != DriftMode::Strict;
         let is_equal =
-            |live: Fingerprint| live == wanted || (self.is_repair && live.equals_but_for_brakes(wanted));
+            |live: Fingerprint| live == wanted || (spares_brakes && live.equals_but_for_brakes(wanted));
         if first.is_none() && self.fingerprint().is_some_and(is_equal) {
             return Ok(Checked::Settled(Verified::InSync(wanted)));
         }
@@ -175,10 +223,12 @@ impl Check<'_> {
 
     /// It may be moving to the other owner. Taking it back at once would start a fight, or undo the move.
     fn yields_to_another_owner(&mut self, live: &Value) -> bool {
-        let has_another_owner = self.target.owner.belongs_to_another(live);
-        self.notes.met_another_owner |= has_another_owner;
-        self.notes.is_yielded = has_another_owner && self.is_repair;
-        self.notes.is_yielded
+        let rival = self.target.owner.rival_named_by(live);
+        self.notes.met_another_owner |= rival.is_some();
+        let defers =
+            if self.target.policy.defers_to_owners { !self.notes.is_inherited } else { self.is_repair };
+        self.notes.yielded_to = rival.filter(|_| defers).map(Box::new);
+        self.notes.yielded_to.is_some()
     }
 
     /// A rejection is no failure if the object is to be left alone, or may be recreated.

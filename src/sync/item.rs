@@ -11,16 +11,29 @@ use super::{Change, DriftMode, Failure, Target};
 impl Item {
     /// The item stays due unless the check settles it.
     pub async fn check(&mut self, target: &Target<'_>) -> Result<Option<Write>, Failure> {
-        let Some(live) = &mut self.live else { return Ok(None) };
+        let Some(live) = self.live.as_mut().filter(|_| self.notes.blocked.is_none()) else { return Ok(None) };
+        self.notes.failure = None;
         let is_prompt = !std::mem::replace(&mut self.standing.due, true);
         if is_prompt {
             self.standing.strike(Instant::now(), target.policy.longest_repair_delay);
         }
         let only_reports = target.policy.drift == DriftMode::Report;
         let (is_repair, was_in_sync) = (is_prompt && !only_reports, self.standing.was_in_sync());
-        let check =
-            Check { target, object: &self.object, live, notes: &mut self.notes, is_repair, was_in_sync };
-        match check.run().await.map_err(|failure| failure.redacted(&self.id(), &self.object))? {
+        let mutations = self.gate.as_ref().map_or(&[][..], |gate| &gate.mutations);
+        let check = Check {
+            target,
+            object: &self.object,
+            mutations,
+            live,
+            notes: &mut self.notes,
+            is_repair,
+            was_in_sync,
+        };
+        match check
+            .run()
+            .await
+            .map_err(|failure| self.note_failure(failure.redacted(&self.id(), &self.object)))?
+        {
             Checked::Settled(verdict) => {
                 self.notes.is_inherited = false;
                 self.notes.drift.take_if(|_| !is_repair);
@@ -61,7 +74,7 @@ impl Item {
         let id = self.id();
         let Some(live) = &mut self.live else { return Ok(None) };
         let written = write(target, &self.object, live, first, &body).await;
-        match written.map_err(|failure| failure.redacted(&id, &self.object))? {
+        match written.map_err(|failure| self.note_failure(failure.redacted(&id, &self.object)))? {
             Written::AwaitsTermination => Ok(None),
             Written::Applied(fingerprint) => {
                 self.notes.is_inherited = false;

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::health::CustomVerdicts;
 use super::order::{Stage, rank};
+use super::prerequisites::{Blocked, Gate};
 use super::prune::Leaving;
 use super::repair::{Standing, Verified};
 use super::{Drift, Failure, Inventory, Target};
@@ -32,11 +33,13 @@ pub struct Ledger {
     /// Objects that another owner renders too.
     pub(super) contested: HashSet<ObjectId>,
     pub(super) signals: Arc<Signals>,
+    pub(super) write_inventory_id: fn(&ObjectId) -> String,
 }
 
 pub(super) struct Item {
     pub object: Object,
     pub stage: Stage,
+    pub gate: Option<Box<Gate>>,
     /// Absent until the server is known to serve its kind.
     pub live: Option<Followed<Summary>>,
     pub standing: Standing,
@@ -47,8 +50,8 @@ pub(super) struct Item {
 #[derive(Default)]
 pub(super) struct Notes {
     pub met_another_owner: bool,
-    /// The last check left it with another owner's marks.
-    pub is_yielded: bool,
+    /// The other owner whose marks the last check left it with.
+    pub yielded_to: Option<Box<ObjectId>>,
     /// That owner has given it up.
     pub is_inherited: bool,
     /// Left out, because the server does not know them.
@@ -58,6 +61,9 @@ pub(super) struct Notes {
     pub drift: Option<Box<Drift>>,
     /// Only in a rehearsal: the live object, and what the write would make of it.
     pub compared: Option<Box<[serde_json::Value; 2]>>,
+    pub blocked: Option<Box<Blocked>>,
+    /// How the last request for it failed.
+    pub failure: Option<Box<str>>,
 }
 
 pub(super) struct Signals {
@@ -86,6 +92,7 @@ impl Ledger {
             custom_verdicts,
             contested,
             signals,
+            write_inventory_id: ObjectId::to_inventory_id,
         }
     }
 
@@ -94,6 +101,7 @@ impl Ledger {
         let mut known: HashMap<_, _> =
             self.items.drain(..).map(|item| (item.object.id.clone(), item)).collect();
         self.items.reserve_exact(objects.len());
+        self.write_inventory_id = target.owner.dialect.write_inventory_id;
         for object in objects {
             let known = known.remove(&object.id).filter(|item| item.object.version == object.version);
             let (live, (standing, notes)) = match known {
@@ -102,7 +110,7 @@ impl Ledger {
                 None => Default::default(),
             };
             let stage = Stage::of(&object.id, &target.options.early_kinds);
-            self.items.push(Item { object: object.clone(), stage, live, standing, notes });
+            self.items.push(Item { object: object.clone(), stage, gate: None, live, standing, notes });
         }
         self.items.sort_by_cached_key(|item| (item.stage, rank(&item.object.id), item.object.id.clone()));
     }
@@ -126,7 +134,10 @@ impl Ledger {
         for item in &mut self.items {
             // One that keeps failing may belong to a kind that has since been redefined.
             item.live.take_if(|live| item.standing.due && matches!(live.cached(), Cached::Unknown));
-            if !item.is_confirmed() {
+            // The values that it copies may have changed, or be about to.
+            if item.gate.as_ref().is_some_and(|gate| !gate.mutations.is_empty()) {
+                item.standing = Standing::default();
+            } else if !item.is_confirmed() {
                 item.standing.due = true;
             } else if item.standing.make_peace(now) {
                 item.notes.drift = None;
@@ -148,11 +159,11 @@ impl Ledger {
     pub fn set_contested(&mut self, contested: HashSet<ObjectId>, left: &HashSet<ObjectId>) {
         let before = std::mem::replace(&mut self.contested, contested);
         for item in self.items.iter_mut().filter(|_| !(before.is_empty() && left.is_empty())) {
-            let (id, is_yielded) = (item.id(), item.notes.is_yielded);
+            let (id, is_yielded) = (item.id(), item.notes.yielded_to.is_some());
             let is_ours_again = (before.contains(&id) && (is_yielded || !item.is_confirmed()))
                 || (left.contains(&id) && is_yielded);
             if is_ours_again && !self.contested.contains(&id) {
-                (item.standing.due, item.notes.is_inherited, item.notes.is_yielded) = (true, true, false);
+                (item.standing.due, item.notes.is_inherited, item.notes.yielded_to) = (true, true, None);
                 self.signals.wake();
             }
         }
@@ -198,7 +209,8 @@ impl Ledger {
 
     /// The desired objects whose ids are known, in the order of applying.
     pub fn inventory(&self) -> Inventory {
-        self.items.iter().filter_map(Item::inventory_entry).collect()
+        let known = self.items.iter().filter(|item| item.live.is_some() || item.standing.is_skipped());
+        known.map(|item| ((self.write_inventory_id)(&item.id()), item.object.version.clone())).collect()
     }
 }
 
@@ -212,9 +224,9 @@ impl Item {
         self.live.as_ref().is_some_and(|live| self.standing.is_confirmed_by(&live.cached()))
     }
 
-    pub fn inventory_entry(&self) -> Option<(String, String)> {
-        (self.live.is_some() || self.standing.is_skipped())
-            .then(|| (self.id().to_inventory_id(), self.object.version.clone()))
+    pub fn note_failure(&mut self, failure: Failure) -> Failure {
+        self.notes.failure = Some(failure.message.as_str().into());
+        failure
     }
 
     /// Joins the watch of the object's kind, which must precede any request for the object.
@@ -224,7 +236,7 @@ impl Item {
         signals: &Arc<Signals>,
         since: Instant,
     ) -> Result<(), Failure> {
-        if self.live.is_some() || !self.standing.due {
+        if self.live.is_some() || !self.standing.due || self.notes.blocked.is_some() {
             return Ok(());
         }
         match self.resolve(target, since).await {
@@ -239,7 +251,7 @@ impl Item {
             Err(_) if target.owner.switches(&self.object.to_value()).ignored => {
                 self.standing.settle(Verified::Skipped(None))
             }
-            Err(failure) => return Err(failure),
+            Err(failure) => return Err(self.note_failure(failure)),
         }
         Ok(())
     }

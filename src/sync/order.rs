@@ -56,8 +56,6 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub const ALL: [Self; 4] = [Self::Definitions, Self::Classes, Self::Early, Self::Rest];
-
     pub fn of(id: &ObjectId, early_kinds: &[(String, String)]) -> Self {
         if is_crd(id) || id.is("", "Namespace") || (id.is_rbac() && id.kind == "ClusterRole") {
             Self::Definitions

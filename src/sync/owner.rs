@@ -15,9 +15,12 @@ pub struct Dialect {
     /// The object that an object's marks name as its owner.
     pub read_owner: fn(metadata: &Value) -> Option<ObjectId>,
     pub read_inventory_id: fn(&str) -> Result<ObjectId, InvalidInventoryId>,
+    pub write_inventory_id: fn(&ObjectId) -> String,
     pub read_switches: fn(metadata: &Value) -> Switches,
     /// Whether a label or annotation is a switch. Clean-up leaves those to whoever set them.
     pub is_switch: fn(key: &str) -> bool,
+    /// Whether a label or annotation is patched into an existing object that is only ever created.
+    pub is_kept_current: fn(key: &str) -> bool,
     /// Marks of earlier tools, which clean-up removes: `annotations` or `labels`, and the key.
     pub obsolete_marks: &'static [(&'static str, &'static str)],
     pub deletion: Deletion,
@@ -68,7 +71,11 @@ impl Owner {
     }
 
     pub fn belongs_to_another(&self, object: &Value) -> bool {
-        self.named_by(object).is_some_and(|owner| owner != self.id)
+        self.rival_named_by(object).is_some()
+    }
+
+    pub(super) fn rival_named_by(&self, object: &Value) -> Option<ObjectId> {
+        self.named_by(object).filter(|owner| *owner != self.id)
     }
 
     /// Its own dialect, and then the neighbours.

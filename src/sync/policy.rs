@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::IgnoreRules;
 use crate::health::CustomRules;
 
@@ -16,6 +18,32 @@ pub struct Policy {
     pub longest_repair_delay: Duration,
     pub ignore: IgnoreRules,
     pub health: CustomRules,
+    /// If set, each object waits this long for its own dependencies, and none waits for a whole stage.
+    pub dependency_timeout: Option<Duration>,
+    /// Whether an object that names another owner is left with that, unless it is inherited.
+    pub defers_to_owners: bool,
+    /// Annotations that every write sets. That they are out of date is no reason for one.
+    pub stamps: Vec<(&'static str, String)>,
+}
+
+impl Policy {
+    pub(super) fn stamp(&self, object: &mut Value) {
+        for (key, value) in &self.stamps {
+            object["metadata"]["annotations"][key] = value.as_str().into();
+        }
+    }
+
+    /// Gives an object the stamps that the live one has. False if there was nothing to change.
+    pub(super) fn hide_stamps(&self, object: &mut Value, live: &Value) -> bool {
+        let mut has_changed = false;
+        for (key, value) in &self.stamps {
+            if let Some(old) = live["metadata"]["annotations"][key].as_str().filter(|old| old != value) {
+                object["metadata"]["annotations"][key] = old.into();
+                has_changed = true;
+            }
+        }
+        has_changed
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -27,4 +55,7 @@ pub enum DriftMode {
     Interval,
     /// Only when the object changes in the source. Until then a condition lists it
     Report,
+    /// At once, even a change of scale or the deletion of what holds data, as Config Sync does.
+    #[value(skip)]
+    Strict,
 }

@@ -90,7 +90,11 @@ impl Standing {
             (DriftMode::Interval, ..) | (_, Cached::Unknown, _) => false,
             (DriftMode::Report, Cached::Present(live), known) => known != Some(live.fingerprint),
             (DriftMode::Report, Cached::Missing(_), known) => known.is_some(),
-            (DriftMode::Repair, _, None) => false,
+            (DriftMode::Repair | DriftMode::Strict, _, None) => false,
+            (DriftMode::Strict, Cached::Present(live), Some(known)) => live.fingerprint != known,
+            (DriftMode::Strict, Cached::Missing(last), Some(_)) => {
+                !last.as_ref().is_some_and(|last| last.finished)
+            }
             // Autoscalers set `replicas`, and people set `suspend` as an emergency brake.
             (DriftMode::Repair, Cached::Present(live), Some(known)) => {
                 !live.fingerprint.equals_but_for_brakes(known)
@@ -103,7 +107,7 @@ impl Standing {
             }
         };
         // A controller that restores itself at once can be neither uninstalled nor rolled back.
-        if !looks_at_once || (mode == DriftMode::Repair && runs_the_controller()) {
+        if !looks_at_once || (mode != DriftMode::Report && runs_the_controller()) {
             return Need::Nothing;
         }
         match self.strikes {

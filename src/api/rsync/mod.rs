@@ -10,8 +10,12 @@ use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-pub use overrides::{Overrides, RootOverrides};
-pub use status::{Condition, RSyncStatus, SyncError};
+pub use overrides::{NamespaceStrategy, Overrides, RoleKind, RoleReference, RootOverrides};
+pub use sources::{Access, GitAuth, RegistryAuth};
+pub use status::{
+    Condition, ErrorResource, ErrorSummary, GitStatus, GroupVersionKind, OciStatus, RSyncStatus,
+    RenderingStage, Stage, SyncError,
+};
 
 pub const GROUP: &str = "configsync.gke.io";
 

@@ -59,7 +59,7 @@ pub struct Condition {
     pub last_update_time: Option<Time>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Stage {
     #[serde(skip_serializing_if = "Option::is_none")]

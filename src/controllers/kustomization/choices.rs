@@ -67,7 +67,15 @@ impl Choices {
         });
         let ready_expressions = ready_expressions.collect::<Result<_, _>>()?;
         let longest_repair_delay = nonzero_delay(spec.interval.0);
-        let policy = Policy { force: spec.force, is_partial, drift, longest_repair_delay, ignore, health };
+        let policy = Policy {
+            force: spec.force,
+            is_partial,
+            drift,
+            longest_repair_delay,
+            ignore,
+            health,
+            ..Policy::default()
+        };
         Ok(Self { spec, policy: policy.into(), ready_expressions })
     }
 }

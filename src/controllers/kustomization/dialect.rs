@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::api::kustomization::{Inventory, InventoryEntry, KustomizationStatus};
 use crate::api::names;
 use crate::cluster::Key;
-use crate::controllers::rsync_finalizer::CONFIG_SYNC;
+use crate::controllers::config_sync::CONFIG_SYNC;
 use crate::manifest::ObjectId;
 use crate::sync::{self, Deletion, Dialect, Order, Owner, Switches};
 
@@ -23,11 +23,13 @@ pub static FLUX: Dialect = Dialect {
     owner_labels: &[names::OWNER_NAME_LABEL, names::OWNER_NAMESPACE_LABEL],
     read_owner,
     read_inventory_id: ObjectId::from_inventory_id,
+    write_inventory_id: ObjectId::to_inventory_id,
     read_switches,
     is_switch: |key| {
         [RECONCILE, SSA, FORCE, PRUNE].contains(&key)
             || SWITCH_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
     },
+    is_kept_current: |_| false,
     obsolete_marks: &[
         ("annotations", "kubectl.kubernetes.io/last-applied-configuration"),
         ("annotations", "kustomize.toolkit.fluxcd.io/checksum"),

@@ -26,7 +26,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use dialect::FLUX;
+pub(super) use memory::CacheEntry;
 pub use options::{Gate, Options};
+pub(super) use peers::grants_access;
 pub use references::credentials_context;
 
 use crate::api::conditions::Conditions;

@@ -1,14 +1,13 @@
 //! The finalizer's two conditions, in Config Sync's words. No I/O.
 
 use crate::api::Time;
-use crate::api::rsync::{Condition, RSyncStatus, SyncError};
-use crate::manifest::ObjectId;
-use crate::sync::Setback;
+use crate::api::rsync::{Condition, RSyncStatus};
+use crate::controllers::config_sync::conditions::{
+    ACTUATION_FAILED, ERRORS_SHOWN, condition, error, remove, set,
+};
 
 const FINALIZING: &str = "ReconcilerFinalizing";
 const FAILURE: &str = "ReconcilerFinalizerFailure";
-/// Keeps the status small enough to store.
-const ERRORS_SHOWN: usize = 100;
 
 pub fn begin(status: &mut RSyncStatus, now: Time) {
     set(status, condition(FINALIZING, "ResourcesDeleting", "Deleting managed resource objects"), now);
@@ -21,48 +20,13 @@ pub fn end(status: &mut RSyncStatus) {
 /// With no errors the condition is removed.
 pub fn set_errors(status: &mut RSyncStatus, errors: &[String], now: Time) {
     if errors.is_empty() {
-        return status.conditions.retain(|condition| condition.kind != FAILURE);
+        return remove(status, FAILURE);
     }
     let unshown = errors.get(ERRORS_SHOWN..).filter(|rest| !rest.is_empty());
     let more = unshown.map(|rest| format!("and {} more errors", rest.len()));
-    let errors = errors.iter().take(ERRORS_SHOWN).chain(&more).map(|text| SyncError {
-        code: "2009".into(),
-        error_message: format!(
-            "KNV2009: {text}\n\nFor more information, see https://g.co/cloud/acm-errors#knv2009"
-        ),
-        error_resources: Vec::new(),
-    });
+    let errors = errors.iter().take(ERRORS_SHOWN).chain(&more).map(|text| error(ACTUATION_FAILED, text));
     let failure = condition(FAILURE, "DestroyFailure", "Failed to delete managed resource objects");
     set(status, Condition { errors: errors.collect(), ..failure }, now);
-}
-
-pub fn describe((ObjectId { group, kind, namespace, name }, setback): &(ObjectId, Setback)) -> String {
-    let id = format!("{kind}{}{group}, {namespace}/{name}", if group.is_empty() { "" } else { "." });
-    match setback {
-        Setback::Request(_, error) => format!("failed to delete {id}: {error}"),
-        Setback::TimedOut => format!("failed to wait for {id}: reconcile timeout"),
-        Setback::Skipped(cause) => format!("skipped delete of {id}: {cause}"),
-    }
-}
-
-fn condition(kind: &str, reason: &str, message: &str) -> Condition {
-    let (reason, message) = (Some(reason.into()), Some(message.into()));
-    Condition { kind: kind.into(), status: "True".into(), reason, message, ..Condition::default() }
-}
-
-fn set(status: &mut RSyncStatus, mut new: Condition, now: Time) {
-    let Some(old) = status.conditions.iter_mut().find(|old| old.kind == new.kind) else {
-        return status.conditions.push(Condition {
-            last_transition_time: Some(now),
-            last_update_time: Some(now),
-            ..new
-        });
-    };
-    new.last_transition_time = if old.status == new.status { old.last_transition_time } else { Some(now) };
-    new.last_update_time = old.last_update_time;
-    if *old != new {
-        *old = Condition { last_update_time: Some(now), ..new };
-    }
 }
 
 #[cfg(test)]

@@ -1,20 +1,16 @@
 //! One attempt at deleting an RSync's objects. All that it needs is in the API objects, so it can be
 //! cut short anywhere.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use super::dialect::{CONFIG_SYNC, inventory_id};
-use super::inventory::StoredInventory;
-use super::{Error, RSync, RSyncFinalizer, conditions, dependencies};
-use crate::api::config_sync::{SYSTEM_NAMESPACE, reconciler_name};
-use crate::api::resource_group::{MemberReference, ResourceGroup};
-use crate::cluster::{self, Kind, Propagation};
-use crate::manager::{Event, Pass};
-use crate::manifest::ObjectId;
-use crate::sync::{Change, Inventory, Layering, Ledger, Owner, PruneRules, Target};
+use super::RSyncFinalizer;
+use crate::cluster::Propagation;
+use crate::controllers::config_sync::dialect::inventory_id;
+use crate::controllers::config_sync::inventory::{DELETE, Entry, StoredInventory, actuations};
+use crate::controllers::config_sync::{self, Error, RSync, conditions, dependencies};
+use crate::manager::Pass;
+use crate::sync::{Layering, Ledger, Peers, PruneRules};
 
 /// How far an attempt got.
 #[derive(Default)]
@@ -33,83 +29,46 @@ impl<K: RSync> RSyncFinalizer<K> {
         ledger: &mut Ledger,
         timeout: Duration,
     ) -> Result<Progress, Error> {
-        let Some(stored) = StoredInventory::read(&self.cluster, pass.key()).await? else {
+        let (client, key) = (&self.cluster.client, pass.key());
+        let Some(mut stored) = StoredInventory::read(&self.cluster, key).await? else {
             return Ok(Progress::default());
         };
-        let target = self.target(pass);
-        let (members, outsiders) = self.split_by_reach(pass, &target.owner.id, stored.members()).await?;
-        let layering = Some(Layering { read_dependencies: dependencies::read, timeout });
-        let rules = PruneRules { propagation: Propagation::Foreground, layering, ..PruneRules::default() };
-        let mut pruned = ledger.prune(&target, &members, rules).await;
-        if !pruned.changes.is_empty() {
-            let changes = Vec::from_iter(pruned.changes.iter().map(Change::to_string)).join("\n");
-            tracing::info!(changes, "Changed the cluster");
-        }
+        let target = config_sync::target(&self.cluster, pass, Default::default(), &self.options);
+        let peers = Peers {
+            wanted: self.syncers.directory.claims(&target.owner.id, &stored.members()),
+            ..Peers::default()
+        };
+        let (members, outsiders) = config_sync::split_by_reach(&self.cluster, pass, stored.members()).await?;
+        let rules = PruneRules {
+            propagation: Propagation::Foreground,
+            layering: Some(Layering { read_dependencies: dependencies::read, timeout }),
+            peers: Some(&peers),
+            ..PruneRules::default()
+        };
+        let pruned = ledger.prune(&target, &members, rules).await;
+        config_sync::log_changes(&pruned.changes);
         // What a kept object needs leaves the inventory with it, or a later attempt would delete that.
-        let held = pruned.held.take().map(|held| held.objects).unwrap_or_default();
-        let left: HashSet<_> = held.iter().map(|(id, _)| inventory_id(id)).collect();
-        pruned.survivors.retain(|id, _| !left.contains(id));
-        let outside =
-            outsiders.iter().map(|id| format!("{id}: it is outside namespace {}", pass.key().namespace));
-        warn_left_behind(pass, held.iter().map(|(id, reason)| format!("{id}: {reason}")).chain(outside));
-        stored.reduce_to(&self.cluster.client, pass.key(), &stored.survivors(&pruned)).await?;
+        let held = pruned.held.iter().flat_map(|held| &held.objects).map(|(id, why)| (id, why.to_string()));
+        let left = Vec::from_iter(
+            held.chain(pruned.moving.iter().map(|(id, to)| (id, format!("{to} declares it")))),
+        );
+        config_sync::warn_left_behind(pass, left.iter().map(|(id, why)| format!("{id}: {why}")), &outsiders);
+        let (left, actuations): (HashSet<_>, _) =
+            (left.iter().map(|(id, _)| *id).collect(), actuations(&pruned));
+        let survivors = (stored.members().into_iter())
+            .filter(|id| pruned.survivors.contains_key(&inventory_id(id)) && !left.contains(id))
+            .map(|id| Entry::new(id.clone(), DELETE, actuations.get(&id).unwrap_or(&"Pending")));
+        match &Vec::from_iter(survivors)[..] {
+            [] => stored.delete(client, key).await?,
+            survivors => stored.store(client, key, survivors).await?,
+        }
+        if !pruned.moving.is_empty() {
+            self.syncers.directory.wake_waiting(&target.owner.id);
+        }
         Ok(Progress {
             errors: pruned.setbacks.iter().map(conditions::describe).collect(),
             is_waiting: !pruned.terminating.is_empty(),
             awaits_others: !pruned.waiting.is_empty(),
         })
-    }
-
-    /// A tenant can edit its inventory, so the controller's own rights would let it delete anything.
-    fn target(&self, pass: &Pass<K>) -> Target<'_> {
-        let key = pass.key();
-        let cluster = if K::has_own_identity(&pass.spec) {
-            self.cluster.as_service_account(SYSTEM_NAMESPACE, &reconciler_name(&key.namespace, &key.name))
-        } else {
-            self.cluster.clone()
-        };
-        let owner = Owner { dialect: &CONFIG_SYNC, id: pass.siblings().kind().id(key) };
-        Target { cluster, owner, home: None, policy: Default::default(), options: &self.options }
-    }
-
-    /// The members to delete, and those that a RepoSync may not touch whatever its rights. The RSync
-    /// and its inventory are in neither: they go last.
-    async fn split_by_reach(
-        &self,
-        pass: &Pass<K>,
-        own_id: &ObjectId,
-        members: &[MemberReference],
-    ) -> Result<(Inventory, Vec<ObjectId>), cluster::Error> {
-        let (since, group_id) = (Instant::now(), Kind::namespaced::<ResourceGroup>().id(pass.key()));
-        let (mut within, mut outside, mut is_namespaced) = (Inventory::new(), Vec::new(), HashMap::new());
-        for member in members {
-            let (id, kind) = (member.id(), (&member.group, &member.kind));
-            let is_local = id.namespace == own_id.namespace;
-            // The server ignores the namespace of a cluster-scoped object.
-            if !K::IS_ROOT && is_local && !is_namespaced.contains_key(&kind) {
-                let scope = match self.cluster.discovery.find(&id.group, &id.kind, None, since).await {
-                    Ok(served) => served.namespaced,
-                    // Reading the member will tell whether it is gone.
-                    Err(cluster::Error::NotServed { .. } | cluster::Error::GroupUnavailable(_)) => true,
-                    Err(error) => return Err(error),
-                };
-                is_namespaced.insert(kind, scope);
-            }
-            if !(K::IS_ROOT || is_local && is_namespaced[&kind]) {
-                outside.push(id);
-            } else if id != *own_id && id != group_id {
-                within.insert(inventory_id(&id), String::new());
-            }
-        }
-        Ok((within, outside))
-    }
-}
-
-pub fn warn_left_behind<K: RSync>(pass: &Pass<K>, lines: impl IntoIterator<Item = String>) {
-    let lines = Vec::from_iter(lines);
-    if !lines.is_empty() {
-        let message = format!("Not deleted:\n{}", lines.join("\n"));
-        tracing::warn!("{message}");
-        pass.emit(Event::error("LeftBehind", message));
     }
 }

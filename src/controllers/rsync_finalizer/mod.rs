@@ -1,33 +1,26 @@
 //! The finalizer of RootSync and RepoSync: with the policy `Foreground`, an RSync takes its objects along.
 
 mod conditions;
-mod dependencies;
 mod destroy;
-mod dialect;
-mod inventory;
 mod syncers;
 
 use std::convert::Infallible;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::apps::v1::Deployment;
 use tokio::time::Instant;
 
-pub(super) use dialect::CONFIG_SYNC;
 pub use syncers::{Permit, Stop, Syncers};
 
-use crate::api::conditions::Conditions;
-use crate::api::config_sync::{self, DELETION_POLICY, INVENTORY_ID_LABEL, SYSTEM_NAMESPACE};
-use crate::api::rsync::{Overrides, RSyncStatus, RepoSync, RepoSyncSpec, RootSync, RootSyncSpec};
-use crate::api::{GoDuration, InvalidDuration, Time};
-use crate::cluster::{self, Cluster, Followed, Key, Kind, Scope, Summary};
-use crate::manager::{self, Backoff, Controller, Event, Managed, Manager, Next, Pass, Settings, Upstream};
+use super::config_sync::{Error, RSync, Reconciler, is_misplaced, timeout, warn_left_behind};
+use crate::api::Time;
+use crate::api::config_sync::{self, DELETION_POLICY};
+use crate::api::rsync::{RepoSync, RootSync};
+use crate::cluster::{self, Cluster};
+use crate::manager::{self, Backoff, Controller, Event, Manager, Next, Pass, Settings, Upstream};
 use crate::sync::{self, Ledger};
-use destroy::{Progress, warn_left_behind};
+use destroy::Progress;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// For objects that are going where no watch shows them.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// No event tells of a right that was granted, or of a namespace that is deleted under a stuck RepoSync.
@@ -47,66 +40,6 @@ pub fn register(manager: &mut Manager, options: &sync::Options, syncers: &Syncer
     register_kind::<RepoSync>(manager, options.clone(), syncers.clone());
 }
 
-/// What differs between the two kinds.
-trait RSync: Managed<Status = RSyncStatus> {
-    const IS_ROOT: bool;
-
-    /// Whether it acts as its ServiceAccount rather than as the controller.
-    fn has_own_identity(spec: &Self::Spec) -> bool;
-
-    fn overrides(spec: &Self::Spec) -> Option<&Overrides>;
-}
-
-impl RSync for RootSync {
-    const IS_ROOT: bool = true;
-
-    fn has_own_identity(spec: &RootSyncSpec) -> bool {
-        spec.overrides.as_ref().is_some_and(|overrides| !overrides.role_refs.is_empty())
-    }
-
-    fn overrides(spec: &RootSyncSpec) -> Option<&Overrides> {
-        spec.overrides.as_ref().map(|overrides| &overrides.common)
-    }
-}
-
-impl RSync for RepoSync {
-    const IS_ROOT: bool = false;
-
-    fn has_own_identity(_: &RepoSyncSpec) -> bool {
-        true
-    }
-
-    fn overrides(spec: &RepoSyncSpec) -> Option<&Overrides> {
-        spec.overrides.as_ref()
-    }
-}
-
-impl Managed for RootSync {
-    fn conditions(_: &mut RSyncStatus) -> Option<&mut Conditions> {
-        None
-    }
-}
-
-impl Managed for RepoSync {
-    fn conditions(_: &mut RSyncStatus) -> Option<&mut Conditions> {
-        None
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Request(#[from] cluster::Error),
-    #[error(
-        "ResourceGroup {key} is not this inventory: its label {INVENTORY_ID_LABEL} is {id:?}, not {expected:?}"
-    )]
-    ForeignInventory { key: Key, id: String, expected: String },
-    #[error("spec.override.reconcileTimeout: {0}")]
-    Timeout(#[from] InvalidDuration),
-    #[error("a RootSync must be in namespace {SYSTEM_NAMESPACE}, and a RepoSync must not")]
-    Misplaced,
-}
-
 struct RSyncFinalizer<K> {
     cluster: Cluster,
     options: sync::Options,
@@ -116,8 +49,7 @@ struct RSyncFinalizer<K> {
 
 #[derive(Default)]
 struct Memory {
-    /// Config Sync's own Deployment for this RSync.
-    reconciler: Option<Followed<Summary>>,
+    reconciler: Reconciler,
     is_left_alone: bool,
     is_refused: bool,
     stop: Option<Stop>,
@@ -191,22 +123,11 @@ impl<K: RSync> Controller for RSyncFinalizer<K> {
 }
 
 impl<K: RSync> RSyncFinalizer<K> {
-    /// Config Sync's reconciler would fight over the finalizer, and go on applying during a destroy.
     async fn is_upstreams(&self, pass: &Pass<K>, memory: &mut Memory) -> Result<bool, cluster::Error> {
-        let reconciler = memory.reconciler.get_or_insert_with(|| {
-            let name = config_sync::reconciler_name(&pass.key().namespace, &pass.key().name);
-            let watch =
-                self.cluster.watches.of(&Arc::new(Kind::namespaced::<Deployment>()), Scope::Subscribed);
-            let waker = pass.waker();
-            Followed::new(&watch, Key::new(SYSTEM_NAMESPACE, &name), move |before, after| {
-                if before.is_none() || after.is_none() {
-                    waker.wake();
-                }
-            })
-        });
-        let exists = !is_misplaced(pass) && reconciler.read(&self.cluster.client).await?.is_some();
+        let exists = memory.reconciler.exists(&self.cluster, pass).await?;
         if exists && !memory.is_left_alone {
-            tracing::info!(deployment = %reconciler.key(), "Leaving it to Config Sync's reconciler");
+            let deployment = config_sync::reconciler_name(&pass.key().namespace, &pass.key().name);
+            tracing::info!(deployment, "Leaving it to Config Sync's reconciler");
         }
         memory.is_left_alone = exists;
         Ok(exists)
@@ -224,7 +145,7 @@ impl<K: RSync> RSyncFinalizer<K> {
             return Ok(Next::At(deadline));
         }
         if let Some(why) = reason_to_leave_everything(pass).await? {
-            warn_left_behind(pass, [format!("what ResourceGroup {} still lists: {why}", pass.key())]);
+            warn_left_behind(pass, [format!("what ResourceGroup {} still lists: {why}", pass.key())], &[]);
             return Ok(Next::Done);
         }
         self.confirm_ours(pass, memory).await?;
@@ -246,9 +167,7 @@ impl<K: RSync> RSyncFinalizer<K> {
     /// A cache is not enough to justify a delete.
     async fn confirm_ours(&self, pass: &mut Pass<K>, memory: &mut Memory) -> Result<(), manager::Error> {
         pass.confirm_current().await?;
-        if let Some(reconciler) = memory.reconciler.as_mut().filter(|_| !is_misplaced(pass))
-            && reconciler.fetch(&self.cluster.client).await?.is_some()
-        {
+        if memory.reconciler.has_appeared(&self.cluster.client).await? {
             return Err(manager::Error::Superseded);
         }
         Ok(())
@@ -282,14 +201,4 @@ async fn reason_to_leave_everything<K: RSync>(
     }
     // Uninstalling must not empty the cluster.
     Ok(pass.is_definition_going().await?.then_some("the CRD is being deleted"))
-}
-
-/// Anyone with a namespace could otherwise act with the rights of a RootSync.
-fn is_misplaced<K: RSync>(pass: &Pass<K>) -> bool {
-    K::IS_ROOT != (pass.key().namespace == SYSTEM_NAMESPACE)
-}
-
-fn timeout<K: RSync>(spec: &K::Spec) -> Result<Duration, InvalidDuration> {
-    let text = K::overrides(spec).and_then(|overrides| overrides.reconcile_timeout.as_ref());
-    text.map_or(Ok(DEFAULT_TIMEOUT), |text| text.parse().map(|GoDuration(timeout)| timeout))
 }

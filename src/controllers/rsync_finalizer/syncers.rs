@@ -7,9 +7,14 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use crate::controllers::config_sync::Directory;
+
 /// Shared by the finalizer and all that sync. RSyncs are known by their UID.
 #[derive(Clone, Default)]
-pub struct Syncers(Arc<Mutex<HashMap<String, Weak<Gate>>>>);
+pub struct Syncers {
+    gates: Arc<Mutex<HashMap<String, Weak<Gate>>>>,
+    pub(in crate::controllers) directory: Directory,
+}
 
 #[derive(Default)]
 struct Gate {
@@ -51,7 +56,7 @@ impl Syncers {
     }
 
     fn gate(&self, uid: &str) -> Arc<Gate> {
-        let mut gates = self.0.lock();
+        let mut gates = self.gates.lock();
         gates.get(uid).and_then(Weak::upgrade).unwrap_or_else(|| {
             let gate = Arc::default();
             gates.retain(|_, gate| gate.strong_count() > 0);

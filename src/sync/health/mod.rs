@@ -6,7 +6,7 @@ mod reasons;
 
 use std::collections::HashSet;
 use std::fmt;
-use std::ops::Range;
+
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -114,7 +114,11 @@ impl Ledger {
         Ok(self.conclude(health))
     }
 
-    pub(super) async fn health_of_stage(&mut self, target: &Target<'_>, range: Range<usize>) -> Health {
+    pub(super) async fn health_of_stage(
+        &mut self,
+        target: &Target<'_>,
+        has_index: impl Fn(usize) -> bool,
+    ) -> Health {
         let judge = Judge { is_for_stage: true, ..self.judge(target) };
         // Nothing is about to restore one whose deletion waits for a scheduled run, or is only reported,
         // nor to create one that failed in a partial apply.
@@ -123,8 +127,9 @@ impl Ledger {
                 || live.as_ref().is_some_and(|live| matches!(live.cached(), Cached::Missing(Some(_))));
             standing.is_skipped() || !(is_deleted || standing.due)
         };
-        let judged =
-            self.items[range].iter_mut().filter(is_awaited).filter_map(|item| item.live.as_mut()).collect();
+        let of_stage =
+            self.items.iter_mut().enumerate().filter_map(|(index, item)| has_index(index).then_some(item));
+        let judged = of_stage.filter(is_awaited).filter_map(|item| item.live.as_mut()).collect();
         let health = judge.all(judged, &mut self.custom_verdicts).await;
         self.conclude(health)
     }

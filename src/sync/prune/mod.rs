@@ -18,6 +18,7 @@ use tokio::time::Instant;
 
 use contents::{Inspection, has_contents};
 pub use layers::Dependencies;
+pub(super) use layers::Graph;
 use object::{Candidate, Found};
 pub use peers::Peers;
 use plan::{Circumstances, Decision, Obstacle};
@@ -140,6 +141,13 @@ impl Pruned {
     fn set_back(&mut self, candidate: Candidate, setback: Setback) {
         self.setbacks.push((candidate.id.clone(), setback));
         self.keep(candidate);
+    }
+}
+
+impl Target<'_> {
+    /// Takes the owner's marks off an object, unless it is another's.
+    pub async fn release(&self, id: &ObjectId) -> Result<(), Error> {
+        object::release(self, id).await
     }
 }
 

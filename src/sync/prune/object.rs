@@ -34,7 +34,7 @@ pub struct Found {
     pub finalizers: Vec<String>,
     /// With its Namespace and its CRD. Empty unless objects go in layers.
     pub dependencies: Dependencies,
-    /// The patch of `metadata` for one of ours that is kept.
+    /// The patch of `metadata` for one of ours, should it be kept.
     disowning: Option<Value>,
 }
 
@@ -113,6 +113,13 @@ pub async fn read(
     }
 }
 
+pub async fn release(target: &Target<'_>, id: &ObjectId) -> Result<(), Error> {
+    match read(target, id, None, None, Instant::now()).await? {
+        Some(found) => found.disown(target).await.map(drop),
+        None => Ok(()),
+    }
+}
+
 impl Found {
     fn new(
         target: &Target<'_>,
@@ -126,8 +133,7 @@ impl Found {
             (Preconditions::of(&object), us.owns(&object), us.switches(&object));
         switches.never_prune |=
             id.is("", "Namespace") && us.dialect.deletion.protected_namespaces.contains(&&*id.name);
-        let disowning =
-            (is_ours && switches.never_prune).then(|| (us.dialect.deletion.disown)(&us.id, metadata));
+        let disowning = is_ours.then(|| (us.dialect.deletion.disown)(&us.id, metadata));
         let dependencies = layering.map(|layering| {
             let mut dependencies = (layering.read_dependencies)(&id, metadata);
             let definition = Kind::custom_resource_definition().id(&kind.definition());
@@ -161,6 +167,8 @@ impl Found {
     ) -> Result<Outcome, Setback> {
         match decision {
             Decision::Forget => Ok(Outcome::Gone),
+            // It may also be released because it is still desired, under another id.
+            Decision::Release if !self.live.switches.never_prune => Ok(Outcome::Released),
             Decision::Release => {
                 self.disown(target).await.map_err(|error| Setback::Request("release", error))
             }

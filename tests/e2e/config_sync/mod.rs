@@ -1,9 +1,10 @@
-//! The ResourceGroup controller and the RSync finalizer, with the test in the role of the applier.
+//! The controllers of Config Sync's kinds. Outside `syncing`, the test is in the role of the applier.
 
 mod finalizer;
 mod finalizer_tenants;
 mod groups;
 mod observed;
+mod syncing;
 
 use serde_json::{Value, json};
 

@@ -20,7 +20,7 @@ use crate::support::{Cluster, ControlPlaneOptions, GitServer, LOCKSTEP, eventual
 
 const SYSTEM: &str = "flux-system";
 
-fn peer(variable: &str) -> Option<PathBuf> {
+pub fn peer(variable: &str) -> Option<PathBuf> {
     let path = std::env::var_os(variable).map(PathBuf::from);
     if path.is_none() {
         eprintln!("skipped: {variable} is not set");

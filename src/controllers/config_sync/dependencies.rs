@@ -7,13 +7,26 @@ use serde_json::Value;
 
 use crate::manifest::yaml::{self, Dialect, Limits};
 use crate::manifest::{ObjectId, split_api_version};
-use crate::sync::Dependencies;
+use crate::sync::{Dependencies, Mutation, Prerequisites};
 
 const DEPENDS_ON: &str = "config.kubernetes.io/depends-on";
 const MUTATIONS: &str = "config.kubernetes.io/apply-time-mutation";
 
-/// What can be read of a malformed annotation still counts.
+/// For deleting. A source with no namespace is either cluster-scoped or beside its target.
 pub fn read(id: &ObjectId, metadata: &Value) -> Dependencies {
+    let Prerequisites { mut dependencies, mutations } = as_written(metadata);
+    for Mutation { source, .. } in mutations {
+        let beside = source
+            .namespace
+            .is_empty()
+            .then(|| ObjectId { namespace: id.namespace.clone(), ..source.clone() });
+        dependencies.targets.extend([source].into_iter().chain(beside));
+    }
+    dependencies
+}
+
+/// The sources of mutations are not among its targets. What can be read of a malformed annotation still counts.
+pub fn as_written(metadata: &Value) -> Prerequisites {
     let annotation = |key: &str| metadata["annotations"][key].as_str();
     let (mut dependencies, mut seen) = (Dependencies::default(), HashSet::new());
     for text in annotation(DEPENDS_ON).into_iter().flat_map(|list| list.split(',')).map(str::trim) {
@@ -27,14 +40,11 @@ pub fn read(id: &ObjectId, metadata: &Value) -> Dependencies {
         };
         dependencies.problem = Some(format!("in annotation {DEPENDS_ON}, {text:?} {problem}"));
     }
-    match annotation(MUTATIONS).map(|text| mutation_sources(text, &id.namespace)) {
-        Some(Ok(sources)) => dependencies.targets.extend(sources),
-        Some(Err(cause)) => {
-            dependencies.problem = Some(format!("cannot read annotation {MUTATIONS}: {cause}"))
-        }
-        None => {}
-    }
-    dependencies
+    let mutations = annotation(MUTATIONS).map_or(Ok(Vec::new()), mutations).unwrap_or_else(|cause| {
+        dependencies.problem = Some(format!("cannot read annotation {MUTATIONS}: {cause}"));
+        Vec::new()
+    });
+    Prerequisites { dependencies, mutations }
 }
 
 fn reference(text: &str) -> Option<ObjectId> {
@@ -45,11 +55,17 @@ fn reference(text: &str) -> Option<ObjectId> {
     }
 }
 
-fn mutation_sources(text: &str, own_namespace: &str) -> Result<Vec<ObjectId>, Box<dyn std::error::Error>> {
+fn mutations(text: &str) -> Result<Vec<Mutation>, Box<dyn std::error::Error>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Mutation {
+    struct Written {
         source_ref: Source,
+        #[serde(default)]
+        source_path: String,
+        #[serde(default)]
+        target_path: String,
+        #[serde(default)]
+        token: String,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -63,20 +79,24 @@ fn mutation_sources(text: &str, own_namespace: &str) -> Result<Vec<ObjectId>, Bo
         #[serde(default)]
         namespace: String,
     }
-    let mut sources = Vec::new();
+    let mut mutations = Vec::new();
     for document in yaml::to_values(text.as_bytes(), Dialect::Yaml11, Limits::default())? {
-        for Mutation { source_ref: it } in
+        for Written { source_ref: it, source_path, target_path, token } in
             serde_json::from_value::<Option<Vec<_>>>(document)?.unwrap_or_default()
         {
-            let group = if it.group.is_empty() { split_api_version(&it.api_version).0 } else { &it.group };
-            sources.push(ObjectId::new(group, &it.kind, &it.namespace, &it.name));
-            // With no namespace, it is either cluster-scoped or beside its target.
-            sources.extend(
-                it.namespace.is_empty().then(|| ObjectId::new(group, &it.kind, own_namespace, &it.name)),
-            );
+            let (group, version) =
+                if it.group.is_empty() { split_api_version(&it.api_version) } else { (&*it.group, "") };
+            let source = ObjectId::new(group, &it.kind, &it.namespace, &it.name);
+            mutations.push(Mutation {
+                source,
+                source_version: version.into(),
+                source_path,
+                target_path,
+                token,
+            });
         }
     }
-    Ok(sources)
+    Ok(mutations)
 }
 
 #[cfg(test)]

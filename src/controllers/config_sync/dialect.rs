@@ -6,15 +6,16 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::api::config_sync::{
-    FIELD_MANAGER, MANAGED_BY, MANAGED_BY_LABEL, OWNING_INVENTORY, SYSTEM_NAMESPACE,
+    FIELD_MANAGER, MANAGED_BY, MANAGED_BY_LABEL, MUTATION, OWNING_INVENTORY, SYSTEM_NAMESPACE,
 };
 use crate::api::rsync::GROUP;
 use crate::controllers::kustomization::FLUX;
 use crate::manifest::{InvalidInventoryId, ObjectId};
 use crate::sync::{Deletion, Dialect, Order, Switches};
 
-const KEEP_SWITCHES: [(&str, &str); 2] =
-    [("client.lifecycle.config.k8s.io/deletion", "detach"), ("cli-utils.sigs.k8s.io/on-remove", "keep")];
+pub const APPLY_SET_LABEL: &str = "applyset.kubernetes.io/part-of";
+pub const DETACH: (&str, &str) = ("client.lifecycle.config.k8s.io/deletion", "detach");
+const KEEP_SWITCHES: [(&str, &str); 2] = [DETACH, ("cli-utils.sigs.k8s.io/on-remove", "keep")];
 
 const ORDER: Order = Order {
     first: &[
@@ -48,8 +49,14 @@ pub static CONFIG_SYNC: Dialect = Dialect {
     owner_labels: &[],
     read_owner,
     read_inventory_id,
+    write_inventory_id: inventory_id,
     read_switches,
-    is_switch: |key| KEEP_SWITCHES.iter().any(|(switch, _)| key == *switch),
+    is_switch,
+    is_kept_current: |key| {
+        is_reserved(key)
+            || is_switch(key)
+            || [OWNING_INVENTORY, MANAGED_BY_LABEL, APPLY_SET_LABEL].contains(&key)
+    },
     obsolete_marks: &[],
     deletion: Deletion {
         order: &ORDER,
@@ -68,7 +75,21 @@ pub static CONFIG_SYNC: Dialect = Dialect {
     neighbours: &[&FLUX],
 };
 
-/// An inventory id is `<namespace>_<name>` of its RSync. Those of kpt itself have no such form.
+fn is_switch(key: &str) -> bool {
+    key == MUTATION || KEEP_SWITCHES.iter().any(|(switch, _)| key == *switch)
+}
+
+/// Whether a label or annotation has one of Config Sync's prefixes.
+pub fn is_reserved(key: &str) -> bool {
+    key.starts_with("configsync.gke.io/") || key.starts_with("configmanagement.gke.io/")
+}
+
+/// The id of an RSync's inventory, by which objects name their owner.
+pub fn owning_inventory(namespace: &str, name: &str) -> String {
+    format!("{namespace}_{name}")
+}
+
+/// The inventories of kpt itself have ids of another form.
 fn read_owner(metadata: &Value) -> Option<ObjectId> {
     let inventory = metadata["annotations"][OWNING_INVENTORY].as_str().filter(|id| !id.is_empty())?;
     Some(match inventory.split_once('_') {
@@ -83,7 +104,7 @@ pub fn inventory_id(ObjectId { group, kind, namespace, name }: &ObjectId) -> Str
     json!([group, kind, namespace, name]).to_string()
 }
 
-fn read_inventory_id(text: &str) -> Result<ObjectId, InvalidInventoryId> {
+pub fn read_inventory_id(text: &str) -> Result<ObjectId, InvalidInventoryId> {
     let (group, kind, namespace, name) =
         serde_json::from_str(text).map_err(|_| InvalidInventoryId(text.into()))?;
     Ok(ObjectId { group, kind, namespace, name })
@@ -91,7 +112,9 @@ fn read_inventory_id(text: &str) -> Result<ObjectId, InvalidInventoryId> {
 
 fn read_switches(metadata: &Value) -> Switches {
     let never_prune = KEEP_SWITCHES.iter().any(|(key, word)| metadata["annotations"][key] == *word);
-    Switches { never_prune, ..Switches::default() }
+    let create_only = metadata["annotations"][MUTATION] == "ignore";
+    // Config Sync takes over no field that the source lacks.
+    Switches { never_prune, create_only, merge: true, ..Switches::default() }
 }
 
 /// The switches stay, and go on protecting the object.
@@ -100,8 +123,8 @@ fn disown(owner: &ObjectId, metadata: &Value) -> Option<Value> {
     let is_mark = |place: &str, key: &str, value: &Value| match (place, key) {
         ("annotations", OWNING_INVENTORY) => true,
         ("annotations", "hnc.x-k8s.io/managed-by") | ("labels", MANAGED_BY_LABEL) => value == MANAGED_BY,
-        ("labels", "applyset.kubernetes.io/part-of") => *value == apply_set,
-        _ => key.starts_with("configsync.gke.io/") || key.starts_with("configmanagement.gke.io/"),
+        ("labels", APPLY_SET_LABEL) => *value == apply_set,
+        _ => is_reserved(key),
     };
     let removals = ["labels", "annotations"].into_iter().filter_map(|place| {
         let marks = metadata[place].as_object()?.iter().filter(|(key, value)| is_mark(place, key, value));
@@ -111,7 +134,7 @@ fn disown(owner: &ObjectId, metadata: &Value) -> Option<Value> {
     Some(Map::from_iter(removals)).filter(|patch| !patch.is_empty()).map(Value::Object)
 }
 
-fn apply_set_id(ObjectId { group, kind, namespace, name }: &ObjectId) -> String {
+pub fn apply_set_id(ObjectId { group, kind, namespace, name }: &ObjectId) -> String {
     format!(
         "applyset-{}-v1",
         URL_SAFE_NO_PAD.encode(Sha256::digest(format!("{name}.{namespace}.{kind}.{group}")))

@@ -1,0 +1,163 @@
+//! What other RSyncs mean for an object: whether one wants what we have dropped, and whether one has
+//! given up what we want.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Shared;
+use super::fetch::Commit;
+use super::knv::Code;
+use super::reader::Folder;
+use super::settings::Location;
+use crate::api::config_sync::SYSTEM_NAMESPACE;
+use crate::api::rsync::{CommonSpec, GROUP, RSyncStatus, RepoSync, RootSync};
+use crate::cluster::{self, Key, Kind};
+use crate::controllers::config_sync::inventory::StoredInventory;
+use crate::controllers::config_sync::{Error, Peer, Wanted};
+use crate::controllers::kustomization::grants_access;
+use crate::manifest::ObjectId;
+use crate::sync::Peers;
+
+/// An RSync, as the cluster or a source has it.
+struct Neighbour {
+    peer: Peer,
+    /// `None` unless we could read its folder.
+    location: Option<Location>,
+    /// What it has told of wanting from other owners.
+    contested: Vec<ObjectId>,
+}
+
+impl Neighbour {
+    /// `None` for one that will never sync.
+    fn of(kind: &str, object: &Value) -> Option<Self> {
+        let (metadata, spec, is_root) = (&object["metadata"], &object["spec"], kind == "RootSync");
+        let id = ObjectId::new(GROUP, kind, metadata["namespace"].as_str()?, metadata["name"].as_str()?);
+        if metadata["deletionTimestamp"].is_string() || is_root != (id.namespace == SYSTEM_NAMESPACE) {
+            return None;
+        }
+        let is_readable = !is_root || spec["sourceFormat"] == "unstructured";
+        let location =
+            CommonSpec::deserialize(spec).ok().filter(|_| is_readable).and_then(|spec| Location::of(&spec));
+        let errors = RSyncStatus::deserialize(&object["status"])
+            .ok()
+            .and_then(|status| status.sync)
+            .unwrap_or_default()
+            .errors;
+        let peer = Peer { id, is_tenant: !is_root || spec["override"]["roleRefs"].get(0).is_some() };
+        Some(Self { peer, location, contested: Code::Conflict.subjects(&errors).collect() })
+    }
+
+    fn children(wanted: &Wanted) -> impl Iterator<Item = Self> {
+        wanted.children.iter().filter_map(|child| Self::of(&child.id.kind, &child.to_value()))
+    }
+}
+
+fn kind_of(name: &str) -> Kind {
+    if name == "RootSync" { Kind::namespaced::<RootSync>() } else { Kind::namespaced::<RepoSync>() }
+}
+
+/// One RSync at one commit.
+pub struct Standpoint<'a> {
+    pub id: &'a ObjectId,
+    pub location: &'a Location,
+    pub commit: &'a Commit,
+    pub wanted: &'a Wanted,
+}
+
+impl Shared {
+    /// Who wants the `stale` objects. An object moves in one commit, so those of our source are read at
+    /// ours, and so are the RSyncs that they declare. It waits for no other run.
+    pub(super) async fn survey(
+        &self,
+        us: Standpoint<'_>,
+        stale: &[ObjectId],
+    ) -> Result<Peers, cluster::Error> {
+        let mut peers = Peers { wanted: self.syncers.directory.claims(us.id, stale), ..Peers::default() };
+        let mut pending = Vec::from_iter(Neighbour::children(us.wanted));
+        for kind in ["RootSync", "RepoSync"] {
+            match self.cluster.client.list::<Value>(&kind_of(kind), "", "").await {
+                Err(error) if error.is_unserved_path() => {}
+                listed => pending.extend(listed?.iter().filter_map(|object| Neighbour::of(kind, object))),
+            }
+        }
+        let (mut seen, going) = (HashSet::new(), HashSet::<_>::from_iter(stale));
+        while let Some(Neighbour { peer, location, contested }) = pending.pop() {
+            let keepable = Vec::from_iter(stale.iter().filter(|id| peer.may_keep(id)));
+            if peer.id == *us.id || going.contains(&peer.id) || keepable.is_empty() {
+                continue;
+            }
+            let mut claimed = Vec::from_iter(keepable.iter().filter(|id| contested.contains(id)));
+            let is_new = |it: &Location| {
+                it.has_source_of(us.location) && seen.insert((peer.id.clone(), it.folder.clone()))
+            };
+            if let Some(location) = location.filter(is_new) {
+                match self.wanted_at(&peer.id, us.commit, &location.folder).await {
+                    Some(wanted) => {
+                        claimed.extend(keepable.iter().filter(|id| wanted.contains(id)));
+                        pending.extend(Neighbour::children(&wanted));
+                    }
+                    None => peers.failing = Some(peer.id.clone()),
+                }
+            }
+            peers.wanted.extend(claimed.into_iter().map(|id| ((*id).clone(), peer.id.clone())));
+        }
+        // One that goes with this very prune wants nothing, whatever it last declared.
+        peers.wanted.retain(|_, peer| !going.contains(peer));
+        Ok(peers)
+    }
+
+    /// `None` if the folder cannot be read.
+    async fn wanted_at(&self, owner: &ObjectId, commit: &Commit, path: &str) -> Option<Arc<Wanted>> {
+        let known = self.syncers.directory.wanted_by(owner);
+        if known.as_ref().is_some_and(|known| known.commit == commit.id && known.folder == path) {
+            return known;
+        }
+        let (_, declared) =
+            self.read(Folder { owner, commit, path, adds_namespaces: false }, HashSet::new()).await;
+        if known.is_none() {
+            // It may never come to own a place in the cache.
+            self.renderer.forget(&owner.to_string());
+        }
+        declared.ok().map(|declaration| declaration.wanted.into())
+    }
+
+    /// Which of the objects, each with the owner that it names, we may take.
+    pub(super) async fn given_up(
+        &self,
+        us: &Peer,
+        held: &[(ObjectId, ObjectId)],
+    ) -> Result<HashSet<ObjectId>, Error> {
+        let (mut free, mut listed) = (HashSet::new(), HashMap::new());
+        for (id, owner) in held {
+            let is_free = match self.syncers.directory.wanted_by(owner) {
+                _ if us.is_root() && owner.kind != "RootSync" => true,
+                _ if owner.group != GROUP => false,
+                Some(wanted) if wanted.contains(id) => false,
+                Some(_) if us.may_keep(id) => true,
+                _ => {
+                    if !listed.contains_key(owner) {
+                        listed.insert(owner, self.holdings(owner).await?);
+                    }
+                    let (is_going, members) = &listed[owner];
+                    !members.contains(id) || (*is_going && !(us.is_tenant && grants_access(id)))
+                }
+            };
+            free.extend(is_free.then(|| id.clone()));
+        }
+        Ok(free)
+    }
+
+    /// Whether an owner is being deleted, and what its inventory lists. One that is gone holds nothing.
+    async fn holdings(&self, owner: &ObjectId) -> Result<(bool, HashSet<ObjectId>), Error> {
+        let (kind, key) = (kind_of(&owner.kind), Key::new(&owner.namespace, &owner.name));
+        let found =
+            if kind.can_hold(&key) { self.cluster.client.get::<Value>(&kind, &key).await? } else { None };
+        let Some(rsync) = found else { return Ok(Default::default()) };
+        let members =
+            StoredInventory::read(&self.cluster, &key).await?.map(|it| it.members()).unwrap_or_default();
+        Ok((rsync["metadata"]["deletionTimestamp"].is_string(), members.into_iter().collect()))
+    }
+}

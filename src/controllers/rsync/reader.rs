@@ -1,0 +1,87 @@
+//! Reads one folder of a commit: renders it, asks the cluster what declaring needs, and declares.
+
+use std::collections::HashSet;
+
+use tokio::time::Instant;
+
+use super::Shared;
+use super::declare::{Declaration, Facts, Subject, declare, is_never_applied};
+use super::fetch::Commit;
+use super::knv::Code;
+use super::memory::namespaces;
+use super::status::Rendering;
+use crate::api::rsync::SyncError;
+use crate::cluster;
+use crate::manifest::ObjectId;
+use crate::render::{self, Rendered, Request};
+use crate::source::blocking;
+
+pub struct Folder<'a> {
+    pub owner: &'a ObjectId,
+    pub commit: &'a Commit,
+    pub path: &'a str,
+    pub adds_namespaces: bool,
+}
+
+impl Shared {
+    /// `previous` is what the owner declared before.
+    pub(super) async fn read(
+        &self,
+        Folder { owner, commit, path, adds_namespaces }: Folder<'_>,
+        previous: HashSet<ObjectId>,
+    ) -> (Rendering, Result<Declaration, Vec<SyncError>>) {
+        let request = Request { path: path.into(), is_as_written: true, ..Request::default() };
+        let rendered = match self.renderer.render(&owner.to_string(), commit.tree.clone(), &request).await {
+            Ok(rendered) => rendered,
+            Err(error) => return classify(&error, path),
+        };
+        let rendering =
+            if rendered.origins.is_kustomized { Rendering::Succeeded } else { Rendering::Skipped };
+        let facts = match self.facts(&rendered, adds_namespaces).await {
+            Ok(facts) => Facts { previous, ..facts },
+            Err(error) => return (rendering, Err(vec![Code::Request.saying(error)])),
+        };
+        let (cluster_name, most_objects) = (self.cluster_name.clone(), self.most_objects);
+        let subject = Subject { id: owner.clone(), cluster_name, adds_namespaces, most_objects };
+        let mut declared = blocking(move || declare(&rendered, &subject, &facts)).await;
+        if let Ok(Declaration { wanted, .. }) = &mut declared {
+            (wanted.commit, wanted.folder) = (commit.id.clone(), path.into());
+        }
+        (rendering, declared)
+    }
+
+    async fn facts(&self, rendered: &Rendered, adds_namespaces: bool) -> Result<Facts, cluster::Error> {
+        let (mut facts, since) = (Facts::default(), Instant::now());
+        let ids = || rendered.objects.iter().map(|object| &object.id);
+        let kinds: HashSet<_> =
+            ids().filter(|id| !is_never_applied(id)).map(|id| (&id.group, &id.kind)).collect();
+        for (group, kind) in kinds {
+            let served = match self.cluster.discovery.find(group, kind, None, since).await {
+                Err(error @ (cluster::Error::NotServed { .. } | cluster::Error::GroupUnavailable(_))) => {
+                    Err(error.to_string())
+                }
+                served => Ok(served?),
+            };
+            facts.kinds.insert((group.clone(), kind.clone()), served);
+        }
+        if adds_namespaces || ids().any(|id| id.kind == "NamespaceSelector") {
+            let listed = self.cluster.client.list_metadata(&namespaces(), "").await?;
+            facts.namespaces = listed.into_iter().map(|mut namespace| namespace["metadata"].take()).collect();
+        }
+        Ok(facts)
+    }
+}
+
+fn classify<T>(error: &render::Error, path: &str) -> (Rendering, Result<T, Vec<SyncError>>) {
+    use render::Error::{PathIsFile, PathMissing, RootFile, TooLarge, Unreadable};
+    match error {
+        PathMissing(_) | PathIsFile(_) => (
+            Rendering::NotReached,
+            Err(vec![Code::Fetch.saying(format!("the source has no folder {path:?}"))]),
+        ),
+        RootFile { .. } | TooLarge(..) | Unreadable { .. } => {
+            (Rendering::Skipped, Err(vec![Code::BadFile.saying(error)]))
+        }
+        _ => (Rendering::Failed(Code::Kustomize.saying(error)), Err(Vec::new())),
+    }
+}

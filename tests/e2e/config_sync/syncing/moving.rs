@@ -1,0 +1,87 @@
+use super::*;
+
+#[tokio::test]
+async fn an_object_has_one_owner_and_keeps_its_uid_when_it_moves() {
+    let rig = start(true).await;
+    empower(&rig, "default", "tenant").await;
+    the_old_owner_leaves_it_for_one_that_has_yet_to_fetch(&rig).await;
+    two_that_declare_it_report_a_conflict_and_do_not_fight(&rig).await;
+    a_child_takes_it_and_keeps_it_through_a_change_of_name(&rig).await;
+    a_root_sync_takes_it_from_a_tenant_and_a_tenant_keeps_no_access(&rig).await;
+}
+
+async fn owner(rig: &Rig, object: &Value) -> Value {
+    annotation_of(&rig.live(object).await.unwrap(), OWNER).clone()
+}
+
+async fn the_old_owner_leaves_it_for_one_that_has_yet_to_fetch(rig: &Rig) {
+    let [moved, secret] = [config_map("moved", "1"), object("v1", "Secret", "secret", json!({}))];
+    let from = Sync::root(rig, "from", &[moved.clone(), secret.clone()]).await;
+    let to = Sync::root(rig, "to", &[]).await;
+    let uids = [rig.uid(&moved).await, rig.uid(&secret).await];
+    commit(rig, &[("to", std::slice::from_ref(&moved))]);
+    from.update(std::slice::from_ref(&secret)).await;
+    from.saying("PruneWaiting", "RootSync/config-management-system/to has yet to take it").await;
+    to.fetch().await;
+    from.until_members(&["secret"]).await;
+
+    rig.git.commit(&[("to/secret.yaml", Some("a: ["))]);
+    from.update(&[]).await;
+    from.saying("PruneHeld", "may be moving to RootSync/config-management-system/to").await;
+    let head = rig.git.commit(&[("to/secret.yaml", Some(&secret.to_string()))]);
+    to.fetch().await;
+    to.synced_at(&head).await;
+    from.until_members(&[]).await;
+    assert_eq!([rig.uid(&moved).await, rig.uid(&secret).await], uids);
+    assert_eq!(owner(rig, &secret).await, "config-management-system_to");
+}
+
+async fn two_that_declare_it_report_a_conflict_and_do_not_fight(rig: &Rig) {
+    let first = Sync::root(rig, "first", &[config_map("shared", "first")]).await;
+    let (shared, uid) = (config_map("shared", "second"), rig.uid(&config_map("shared", "")).await);
+    // On a branch of its own, so that only what it has declared can tell of its wish.
+    let pinned = commit(rig, &[("second", std::slice::from_ref(&shared))]);
+    rig.git.git(&["branch", "other"]);
+    rig.requests();
+    let second = Sync::start(rig, SYSTEM, "second", json!({"git": {"branch": "other"}})).await;
+    second.error("sync", 1060, "RootSync/config-management-system/first manages it").await;
+    assert!(writes(rig).is_empty() && second.members().await.is_empty());
+    first.update(&[]).await;
+    second.synced_at(&pinned).await;
+    let live = rig.live(&shared).await.unwrap();
+    assert!(live["metadata"]["uid"] == uid && live["data"]["k"] == "second");
+}
+
+async fn a_child_takes_it_and_keeps_it_through_a_change_of_name(rig: &Rig) {
+    let data = config_map("data", "1");
+    let parent = Sync::root(rig, "parent", std::slice::from_ref(&data)).await;
+    let uid = rig.uid(&data).await;
+    let [child, renamed] =
+        ["child", "renamed"].map(|name| Sync::of_folder(rig, SYSTEM, name, json!({"git": {"dir": "child"}})));
+    commit(rig, &[("child", std::slice::from_ref(&data))]);
+    parent.update(std::slice::from_ref(&child.object)).await;
+    parent.until_members(&["child"]).await;
+    parent.update(std::slice::from_ref(&renamed.object)).await;
+    child.until_gone().await;
+    renamed.until_members(&["data"]).await;
+    assert_eq!(
+        (rig.uid(&data).await, owner(rig, &data).await),
+        (uid, json!("config-management-system_renamed"))
+    );
+}
+
+async fn a_root_sync_takes_it_from_a_tenant_and_a_tenant_keeps_no_access(rig: &Rig) {
+    let (wanted, account) =
+        (config_map("wanted", "tenant"), object("v1", "ServiceAccount", "robot", json!({})));
+    let root = Sync::root(rig, "admin", std::slice::from_ref(&account)).await;
+    let uid = rig.uid(&account).await;
+    commit(rig, &[("tenant", &[wanted.clone(), account.clone()])]);
+    let tenant = Sync::start(rig, "default", "tenant", json!({})).await;
+    tenant.error("sync", 1060, "default/robot").await;
+    root.update(&[config_map("wanted", "root")]).await;
+    tenant.error("sync", 1060, "default/wanted").await;
+    assert_eq!(rig.live(&wanted).await.unwrap()["data"]["k"], "root");
+    assert!(rig.live(&account).await.is_none_or(|live| live["metadata"]["uid"] != uid));
+    tenant.update(&[]).await;
+    assert!(rig.is_intact(&wanted).await);
+}

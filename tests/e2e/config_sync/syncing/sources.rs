@@ -1,0 +1,68 @@
+use super::*;
+use crate::support::{GitServer, Registry};
+
+#[tokio::test]
+async fn sources_and_rights_are_the_rsyncs_own() {
+    let rig = start(false).await;
+    tenants::a_repo_sync_acts_as_its_account_and_only_in_its_namespace(&rig).await;
+    tenants::a_root_sync_with_roles_has_those_and_no_others(&rig).await;
+    tenants::what_is_refused_or_another_reconcilers_is_not_synced(&rig).await;
+    credentials_come_from_its_own_namespace_and_the_source_is_polled(&rig).await;
+    an_image_is_synced_and_its_digest_is_the_commit(&rig).await;
+}
+
+fn secret(namespace: &str, name: &str, data: Value) -> Value {
+    inside(namespace, object("v1", "Secret", name, json!({"stringData": data})))
+}
+
+async fn credentials_come_from_its_own_namespace_and_the_source_is_polled(rig: &Rig) {
+    let (server, authority) = GitServer::start_with_tls();
+    server.require_basic_auth("me", "right-token");
+    let head = server.commit(&[("private/a.json", Some(&config_map("private", "1").to_string()))]);
+    server.git(&["tag", "v1"]);
+    let login =
+        |namespace, token: &str| secret(namespace, "login", json!({"username": "me", "token": token}));
+    rig.cluster.apply(login("default", "right-token")).await;
+    rig.cluster.apply(secret(SYSTEM, "authority", json!({"cert": authority}))).await;
+    let git = json!({
+        "repo": server.url(), "auth": "token", "period": "1s",
+        "secretRef": {"name": "login"}, "caCertSecretRef": {"name": "authority"},
+    });
+    let sync = Sync::start(rig, SYSTEM, "private", json!({"git": git})).await;
+    sync.saying("Stalled", "config-management-system/login' does not exist").await;
+    rig.cluster.apply(login(SYSTEM, "wrong-token")).await;
+    let status = sync.error("source", 2004, "cannot fetch").await;
+    assert!(!status.to_string().contains("wrong-token"));
+    rig.cluster.apply(login(SYSTEM, "right-token")).await;
+    sync.synced_at(&head).await;
+    sync.synced_at(&server.commit(&[])).await;
+    rig.patch(
+        &sync.object,
+        json!({"spec": {"git": {"revision": "v1", "caCertSecretRef": null, "noSSLVerify": true}}}),
+    )
+    .await;
+    sync.synced_at(&head).await;
+    let over_ssh = server.url().replace("https://", "ssh://git@");
+    rig.patch(&sync.object, json!({"spec": {"git": {"repo": over_ssh, "auth": "ssh", "noSSLVerify": null}}}))
+        .await;
+    rig.cluster.apply(secret(SYSTEM, "login", json!({"ssh": "key"}))).await;
+    sync.saying("Stalled", "known_hosts").await;
+}
+
+async fn an_image_is_synced_and_its_digest_is_the_commit(rig: &Rig) {
+    let Some(open) = Registry::start().await else { return };
+    let (secured, authority) = open.secured().await;
+    let [lower, upper] = ["lower", "upper"].map(|name| config_map(name, "1").to_string());
+    let digest = open.push("config", "main", &[&[("app/a.yaml", &lower)], &[("app/b.yaml", &upper)]]).await;
+    let data = json!({"username": Registry::USERNAME, "password": Registry::PASSWORD, "cert": authority});
+    rig.cluster.apply(secret(SYSTEM, "registry", data)).await;
+    let (image, reference) = (format!("{}/config:main", secured.address), json!({"name": "registry"}));
+    let oci = json!({"image": image, "dir": "app", "auth": "token", "secretRef": reference, "caCertSecretRef": reference});
+    let sync = Sync::start(rig, SYSTEM, "image", json!({"sourceType": "oci", "oci": oci})).await;
+    let status = sync.synced_at(digest.strip_prefix("sha256:").unwrap()).await;
+    assert_eq!(status["sync"]["ociStatus"], json!({"image": image, "dir": "app"}));
+    assert_eq!(sync.members().await, ["lower", "upper"]);
+    open.push("config", "main", &[&[("app/b.yaml", &upper)]]).await;
+    sync.fetch().await;
+    sync.until_members(&["upper"]).await;
+}
