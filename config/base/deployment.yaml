@@ -34,7 +34,7 @@ spec:
           image: lockstep:0.1.0
           args:
             - run
-            - --controllers=kustomization,resource-group,rsync-finalizer,git-repository,oci-repository
+            - --controllers=kustomization,resource-group,rsync,git-repository,oci-repository
             - --storage-adv-addr=lockstep.$(RUNTIME_NAMESPACE).svc:9090
             - --enable-leader-election
           env:

@@ -35,6 +35,7 @@ const FILES: &[(&str, &str)] = embed![
     "push/deployment.yaml",
     "push/kustomization.yaml",
     "push/service.yaml",
+    "rsync/kustomization.yaml",
     "standalone/cluster-admin.yaml",
     "standalone/kustomization.yaml",
 ];
@@ -48,6 +49,8 @@ enum Layout {
     LeastPrivilege,
     /// The same, with no rights outside one namespace
     Namespaced,
+    /// RootSyncs, RepoSyncs and ResourceGroups alone, as cluster-admin
+    Rsync,
     /// A patch that puts Lockstep in the place of Flux's kustomize-controller
     Flux,
     /// A patch that puts Lockstep in the place of Config Sync's ResourceGroup controller
@@ -101,6 +104,7 @@ impl Layout {
         match self {
             Self::Standalone => true,
             Self::LeastPrivilege | Self::Namespaced => group.ends_with(".fluxcd.io"),
+            Self::Rsync => !group.ends_with(".fluxcd.io"),
             Self::Flux | Self::ConfigSync | Self::Arm => false,
         }
     }

@@ -142,7 +142,7 @@ pub async fn register(manager: &mut Manager, options: Options) {
         manager.add_task("Helm warning", Ok::<_, Infallible>(helm_warning::run(cluster.clone())));
     }
     if let Some((address, secret_file)) = options.push.push_addr.zip(options.push.push_secret_file) {
-        let wakes_rsyncs = options.controllers.contains(&Name::RsyncFinalizer);
+        let wakes_rsyncs = options.controllers.contains(&Name::Rsync);
         manager.add_task("push endpoint", push::start(&cluster, &address, secret_file, wakes_rsyncs).await);
     }
     if options.controllers.contains(&Name::ResourceGroup) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::kustomization::rig::*;
 use crate::support::{
-    Cluster, ControlPlaneOptions, Controller, GitServer, LOCKSTEP, eventually, repository_path,
+    Cluster, ControlPlaneOptions, Controller, GitServer, LOCKSTEP, Registry, eventually, repository_path,
 };
 
 const NAMESPACE: &str = "lockstep-system";
@@ -175,7 +175,7 @@ impl<'a> Tenant<'a> {
 
 #[test]
 fn what_is_printed_is_what_kustomize_builds_from_the_folders() {
-    for layout in ["standalone", "least-privilege", "namespaced", "flux", "config-sync"] {
+    for layout in ["standalone", "least-privilege", "namespaced", "rsync", "flux", "config-sync"] {
         let folder = repository_path("config").join(layout);
         let built = stdout(Command::new(find_program("kustomize").unwrap()).arg("build").arg(folder));
         assert_eq!(print_install(&[layout, "--no-crds"]), built, "{layout}");
@@ -209,7 +209,7 @@ async fn the_standalone_installation_is_restricted_runs_every_controller_and_war
     assert!(may(&cluster, "gitops:lockstep", "", "*", "*"));
     assert!(cluster.get("v1", "Service", "gitops", "lockstep-push").await.is_some());
     let controller = run_pod(&cluster, &deployment).await;
-    eventually("six controllers", async || controller.log().matches("Starting controller").count() == 6)
+    eventually("eight controllers", async || controller.log().matches("Starting controller").count() == 8)
         .await;
 
     let version = json!({"name": "v2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
@@ -224,6 +224,20 @@ async fn the_standalone_installation_is_restricted_runs_every_controller_and_war
     let release = object("helm.toolkit.fluxcd.io/v2", "HelmRelease", "chart", json!({}));
     eventually("the kind to be served", async || cluster.objects().apply(&release).await).await;
     controller.wait_for_log("No controller has picked up this HelmRelease").await;
+}
+
+#[tokio::test]
+async fn the_rsync_installation_syncs_a_root_sync() {
+    let Some(registry) = Registry::start().await else { return };
+    let cluster = Cluster::start_without_crds(ControlPlaneOptions::default()).await;
+    let _controller = run_pod(&cluster, &install(&cluster, &["rsync", "--push"])).await;
+    registry.push("app", "v1", &[&[("a.yaml", &config_map("pulled", "1").to_string())]]).await;
+    let image = json!({"image": format!("{}/app:v1", registry.address), "auth": "none"});
+    let spec = json!({"spec": {"sourceType": "oci", "sourceFormat": "unstructured", "oci": image}});
+    let root_sync = object("configsync.gke.io/v1beta1", "RootSync", "root-sync", spec);
+    cluster.create_namespace("config-management-system").await;
+    cluster.apply(inside("config-management-system", root_sync)).await;
+    cluster.wait_for("v1", "ConfigMap", NS, "pulled", |_| true).await;
 }
 
 #[tokio::test]

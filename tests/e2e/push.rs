@@ -52,10 +52,8 @@ fn is_woken(source: &Value) -> bool {
 #[tokio::test]
 async fn a_push_that_reaches_a_standby_wakes_the_matching_sources_and_a_stranger_wakes_none() {
     let (cluster, git) = (Cluster::start().await, GitServer::start());
-    let flags = [
-        "--controllers=kustomization,git-repository,oci-repository,rsync-finalizer",
-        "--enable-leader-election",
-    ];
+    let flags =
+        ["--controllers=kustomization,git-repository,oci-repository,rsync", "--enable-leader-election"];
     let leader = Controller::start(&cluster, &flags);
     commit(&git, "first");
     for (name, branch) in [("repo", "main"), ("other-branch", "other")] {
@@ -92,7 +90,7 @@ async fn a_push_that_reaches_a_standby_wakes_the_matching_sources_and_a_stranger
     endpoint.post_signed(SECRET, github.clone()).await;
     until_live(&cluster, "the last of a flood").await;
 
-    a_generic_hook_wakes_a_repo_sync(&cluster, &endpoint, &git).await;
+    a_generic_hook_wakes_a_root_sync(&cluster, &endpoint).await;
     a_registry_wakes_an_oci_repository(&cluster, &endpoint).await;
     std::fs::write(&file, "another-secret-that-is-long").unwrap();
     assert!(endpoint.post_signed(SECRET, github.clone()).await.0.is_client_error());
@@ -123,14 +121,20 @@ async fn strangers_are_refused(endpoint: &Endpoint, body: &str) -> Vec<TcpStream
     crowd
 }
 
-async fn a_generic_hook_wakes_a_repo_sync(cluster: &Cluster, endpoint: &Endpoint, git: &GitServer) {
-    const RSYNC_API: &str = "configsync.gke.io/v1beta1";
-    let spec = json!({"spec": {"git": {"repo": git.url(), "branch": "tenant", "auth": "none"}}});
-    cluster.apply(object(RSYNC_API, "RepoSync", "repo-sync", spec)).await;
-    let (token, body) = (format!("Bearer {SECRET}"), json!({"url": git.url(), "ref": "tenant"}));
-    let wakes_one = async || endpoint.post(("Authorization", &token), body.to_string()).await == woke(1);
-    eventually("the RepoSync to be known", wakes_one).await;
-    cluster.wait_for(RSYNC_API, "RepoSync", NS, "repo-sync", is_woken).await;
+async fn a_generic_hook_wakes_a_root_sync(cluster: &Cluster, endpoint: &Endpoint) {
+    let git = GitServer::start();
+    git.commit(&[("a.yaml", Some(&config_map("first-of-root", "1").to_string()))]);
+    let source = json!({"repo": git.url(), "branch": "main", "auth": "none", "period": "1h"});
+    let spec = json!({"spec": {"sourceFormat": "unstructured", "git": source}});
+    let root_sync = object("configsync.gke.io/v1beta1", "RootSync", "root-sync", spec);
+    cluster.create_namespace("config-management-system").await;
+    cluster.apply(inside("config-management-system", root_sync)).await;
+    cluster.wait_for("v1", "ConfigMap", NS, "first-of-root", |_| true).await;
+
+    git.commit(&[("b.yaml", Some(&config_map("second-of-root", "1").to_string()))]);
+    let (token, body) = (format!("Bearer {SECRET}"), json!({"url": git.url(), "ref": "main"}));
+    assert_eq!(endpoint.post(("Authorization", &token), body.to_string()).await.0, StatusCode::ACCEPTED);
+    cluster.wait_for("v1", "ConfigMap", NS, "second-of-root", |_| true).await;
 }
 
 async fn a_registry_wakes_an_oci_repository(cluster: &Cluster, endpoint: &Endpoint) {
