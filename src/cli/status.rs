@@ -154,7 +154,7 @@ fn units<'a>(units: impl Iterator<Item = &'a Unit>) -> String {
 
 async fn show_one(connection: &Connection, id: &ObjectId, format: Format, is_watch: bool) -> Outcome {
     if Role::of(id).is_none() {
-        return Err(format!("{id} is applied rather than applying: `lockstep why` tells of it").into());
+        return Err(format!("{id} has no objects of its own: try lockstep why {id}").into());
     }
     let read = async || Reader::new(&connection.cluster).details(id, Depth::Whole).await;
     let (mut shown, mut failure) = (format.render(&read().await?, details)?, None);

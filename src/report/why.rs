@@ -75,7 +75,7 @@ impl Reader {
         loop {
             explanation.steps.push(Step::from(&unit));
             explanation.notes.extend(unit.notices.iter().map(|notice| format!("{}: {notice}", unit.id)));
-            let lead = self.lead(&unit, tree.take(), &explanation.steps).await;
+            let lead = self.lead(&unit, tree.take(), &explanation.steps, &mut explanation.notes).await;
             let is_only_held = matches!((&lead, unit.state), (Lead::None, State::Ready | State::Terminating));
             if let Some(hold) = &unit.hold {
                 let (cause, next) =
@@ -108,7 +108,8 @@ impl Reader {
         }
     }
 
-    async fn lead(&self, unit: &Unit, tree: Option<&Node>, seen: &[Step]) -> Lead {
+    /// Notes what it cannot see, since the cause may lie there.
+    async fn lead(&self, unit: &Unit, tree: Option<&Node>, seen: &[Step], notes: &mut Vec<String>) -> Lead {
         let is_seen = |id: &ObjectId| seen.iter().any(|step| step.id == *id);
         match unit.state {
             State::Blocked => return self.blocker(unit, seen).await,
@@ -124,6 +125,7 @@ impl Reader {
             if is_cut_off || (lacks_files && source.state != State::Ready) {
                 return Lead::Unit(source.into());
             }
+            notes.extend((source.state == State::Unknown).then_some(source.message));
         }
         let awaits_objects = unit.state != State::Failed
             || unit.reason == "HealthCheckFailed"
@@ -133,11 +135,19 @@ impl Reader {
         }
         let tree = match tree {
             Some(tree) => tree.clone(),
-            None => match self.get(&unit.id).await {
-                Ok(Some(object)) => self.tree(&unit.id, &object, Depth::Own).await,
-                _ => return Lead::None,
+            None => match self.existing(&unit.id).await {
+                Ok(object) => self.tree(&unit.id, &object, Depth::Own).await,
+                Err(error) => {
+                    notes.push(error.to_string());
+                    return Lead::None;
+                }
             },
         };
+        let unseen = Vec::from_iter(tree.children.iter().filter(|child| child.state == State::Unknown));
+        notes.extend(unseen.first().map(|first| {
+            let (count, id) = (unseen.len(), &unit.id);
+            format!("Cannot judge {count} of the objects of {id}, such as {}: {}", first.id, first.message)
+        }));
         match culprit(unit, tree.children.into_iter().filter(|child| !is_seen(&child.id))) {
             Some(child) if child.role.is_some() => Lead::Unit(self.unit(&child.id).await.into()),
             Some(child) => Lead::Object(child),

@@ -139,6 +139,18 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
     diff(&rig, ". nobody").await.says(2, &["no Kustomization named nobody builds from this folder"]);
 
     the_folder_stands_in_for_the_source_that_it_is_a_clone_of(&rig).await;
+    a_rehearsing_client_refuses_to_write(&rig).await;
+}
+
+/// A check may want to write, as when it migrates managed fields.
+async fn a_rehearsing_client_refuses_to_write(rig: &Rig) {
+    use lockstep::cluster::{Cluster, Error, Key, Kind, Patch};
+    let client = Cluster::new(rig.cluster.objects().client()).client.rehearsing();
+    let kind = Kind::namespaced::<k8s_openapi::api::core::v1::ConfigMap>();
+    let (key, change) = (Key::new(NS, "sized"), config_map("sized", "other"));
+    let patched = client.patch::<Value>(&kind, &key, "test", Patch::Merge(&change)).await;
+    let created = client.create(&kind, NS, config_map("another", "1").to_string().into(), false).await;
+    assert!(matches!((patched, created), (Err(Error::Rehearsal), Err(Error::Rehearsal))));
 }
 
 async fn the_folder_stands_in_for_the_source_that_it_is_a_clone_of(rig: &Rig) {

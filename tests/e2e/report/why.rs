@@ -54,6 +54,7 @@ async fn why_names_the_root_cause_and_the_next_step() {
     a_failed_helm_release(&rig).await;
     an_unreachable_source(&rig).await;
     a_root_sync(&rig).await;
+    what_may_not_be_read_is_not_taken_for_healthy_or_absent(&rig).await;
     status_lists_them_all_and_follows_changes(&rig).await;
 }
 
@@ -271,6 +272,28 @@ async fn a_root_sync(rig: &Rig) {
         .await
         .says(0, &["abc123", "prod", "Cause: Pod/default/cart-1"]);
     lockstep(&rig.cluster, "suspend root-sync").await.says(1, &["its kind has no field for that"]);
+}
+
+async fn what_may_not_be_read_is_not_taken_for_healthy_or_absent(rig: &Rig) {
+    let rules =
+        json!([{"apiGroups": ["kustomize.toolkit.fluxcd.io"], "resources": ["*"], "verbs": ["get", "list"]}]);
+    rig.cluster
+        .apply(object("rbac.authorization.k8s.io/v1", "Role", "viewer", json!({"rules": rules})))
+        .await;
+    let [_, binding] = tenant(NS);
+    rig.cluster.apply(with(binding, json!({"roleRef": {"kind": "Role", "name": "viewer"}}))).await;
+    let mut config: Value =
+        serde_json::from_slice(&std::fs::read(rig.cluster.plane.kubeconfig()).unwrap()).unwrap();
+    config["users"][0]["user"]["as"] = "system:serviceaccount:default:tenant".into();
+    let path = rig.cluster.plane.folder().join("viewer.kubeconfig");
+    std::fs::write(&path, config.to_string()).unwrap();
+    let as_viewer = async |line| run(command(&path, line), "").await;
+    eventually("the role to take effect", async || as_viewer("status -n default").await.status == 0).await;
+    as_viewer("status -n default").await.says(0, &["warning: cannot read gitrepositories", "holding"]);
+    as_viewer("status").await.says(1, &["forbidden"]);
+    as_viewer("why base -n default")
+        .await
+        .says(0, &["Cannot judge 10 of the objects", "cannot read GitRepository/default/repo"]);
 }
 
 async fn status_lists_them_all_and_follows_changes(rig: &Rig) {
