@@ -73,8 +73,9 @@ fn manifest(number: usize, value: u8) -> Value {
 type Snapshot = BTreeMap<String, Value>;
 
 async fn snapshot(rig: &Rig) -> Snapshot {
+    // In this order, the objects are at least as new as a status that says they are applied.
     let all =
-        [rig.cluster.list("v1", "ConfigMap", NS).await, rig.cluster.list(API, "Kustomization", NS).await];
+        [rig.cluster.list(API, "Kustomization", NS).await, rig.cluster.list("v1", "ConfigMap", NS).await];
     all.concat().into_iter().map(|it| (it["metadata"]["name"].as_str().unwrap().into(), it)).collect()
 }
 
