@@ -18,6 +18,8 @@ pub struct Wanted {
     pub ids: HashSet<ObjectId>,
     /// Those whose kind is not served, so that their namespace is not known. It is empty here.
     pub unplaced: HashSet<ObjectId>,
+    /// The Namespaces among them that no manifest declares. Whoever does declare one may take it.
+    pub implied: HashSet<ObjectId>,
     /// The RSyncs among them.
     pub children: Vec<Object>,
 }

@@ -86,7 +86,7 @@ impl Shared {
         let (mut seen, going) = (HashSet::new(), HashSet::<_>::from_iter(stale));
         while let Some(Neighbour { peer, location, contested }) = pending.pop() {
             let keepable = Vec::from_iter(stale.iter().filter(|id| peer.may_keep(id)));
-            if peer.id == *us.id || going.contains(&peer.id) || keepable.is_empty() {
+            if peer.id == *us.id || keepable.is_empty() {
                 continue;
             }
             let mut claimed = Vec::from_iter(keepable.iter().filter(|id| contested.contains(id)));
@@ -99,13 +99,13 @@ impl Shared {
                         claimed.extend(keepable.iter().filter(|id| wanted.contains(id)));
                         pending.extend(Neighbour::children(&wanted));
                     }
+                    // Its folder may have left the source with it.
+                    None if going.contains(&peer.id) => {}
                     None => peers.failing = Some(peer.id.clone()),
                 }
             }
             peers.wanted.extend(claimed.into_iter().map(|id| ((*id).clone(), peer.id.clone())));
         }
-        // One that goes with this very prune wants nothing, whatever it last declared.
-        peers.wanted.retain(|_, peer| !going.contains(peer));
         Ok(peers)
     }
 
@@ -135,7 +135,7 @@ impl Shared {
             let is_free = match self.syncers.directory.wanted_by(owner) {
                 _ if us.is_root() && owner.kind != "RootSync" => true,
                 _ if owner.group != GROUP => false,
-                Some(wanted) if wanted.contains(id) => false,
+                Some(wanted) if wanted.contains(id) && !wanted.implied.contains(id) => false,
                 Some(_) if us.may_keep(id) => true,
                 _ => {
                     if !listed.contains_key(owner) {

@@ -95,7 +95,7 @@ pub fn sync(status: &mut RSyncStatus, reading: &Reading, errors: &[SyncError], i
     }
 }
 
-/// A condition of our own, which lists these lines while there are any. Returns its message if that is news.
+/// A condition of our own, which stands while there is a message. Returns that if it is news.
 pub fn notice(status: &mut RSyncStatus, kind: &str, message: Option<&str>, now: Time) -> Option<String> {
     let is_news =
         status.conditions.iter().find(|it| it.kind == kind).and_then(|it| it.message.as_deref()) != message;

@@ -134,8 +134,8 @@ pub fn declare(rendered: &Rendered, subject: &Subject, facts: &Facts) -> Checked
     }
     let implicit =
         if subject.adds_namespaces { implicit_namespaces(&drafts, subject, facts) } else { Vec::new() };
-    let ids =
-        drafts.iter().map(|draft| draft.id.clone()).chain(implicit.iter().map(|it| it.id.clone())).collect();
+    let implied: HashSet<_> = implicit.iter().map(|namespace| namespace.id.clone()).collect();
+    let ids = drafts.iter().map(|draft| &draft.id).chain(&implied).cloned().collect();
     checks::whole(&drafts, &ids, &scopes, subject, &facts.previous)?;
     checks::lost_for_want_of_a_name(&nameless, &ids, &facts.previous)?;
 
@@ -153,7 +153,7 @@ pub fn declare(rendered: &Rendered, subject: &Subject, facts: &Facts) -> Checked
         disabled: disabled.into_iter().map(|draft| draft.id).collect(),
         left_out,
         is_dynamic,
-        wanted: Wanted { ids, unplaced, children, ..Wanted::default() },
+        wanted: Wanted { ids, unplaced, implied, children, ..Wanted::default() },
         ..Declaration::default()
     };
     link(&drafts, &scopes, &mut declaration);

@@ -37,7 +37,7 @@ fn parsed(ids: &Inventory) -> impl Iterator<Item = ObjectId> {
     ids.keys().filter_map(|id| read_inventory_id(id).ok())
 }
 
-/// A member that `actuation` does not know is pending.
+/// A member that `actuations` does not know is pending.
 async fn store(
     (client, key): (&Client, &Key),
     stored: &mut StoredInventory,
@@ -79,7 +79,7 @@ impl<K: RSync> Run<'_, K> {
     ) -> Result<(), Halt> {
         self.let_go(target, desired, members).await?;
         self.apply(target, desired, members).await?;
-        if self.take_over().await? {
+        if self.take_over(&desired.wanted).await? {
             self.apply(target, desired, members).await?;
             self.shared.syncers.directory.wake_waiting(&target.owner.id);
         }
@@ -173,9 +173,9 @@ impl<K: RSync> Run<'_, K> {
     }
 
     /// Whether other owners have given up objects, which the next apply then takes.
-    async fn take_over(&mut self) -> Result<bool, Halt> {
+    async fn take_over(&mut self, wanted: &Wanted) -> Result<bool, Halt> {
         let yielded = self.memory.ledger.progress().filter_map(|(id, progress)| match progress {
-            Progress::Yielded(owner) => Some((id.clone(), owner.clone())),
+            Progress::Yielded(owner) if !wanted.implied.contains(id) => Some((id.clone(), owner.clone())),
             _ => None,
         });
         let yielded = Vec::from_iter(yielded);

@@ -8,6 +8,7 @@ async fn an_object_has_one_owner_and_keeps_its_uid_when_it_moves() {
     two_that_declare_it_report_a_conflict_and_do_not_fight(&rig).await;
     a_child_takes_it_and_keeps_it_through_a_change_of_name(&rig).await;
     a_root_sync_takes_it_from_a_tenant_and_a_tenant_keeps_no_access(&rig).await;
+    a_namespace_that_is_only_used_goes_to_whoever_declares_it(&rig).await;
 }
 
 async fn owner(rig: &Rig, object: &Value) -> Value {
@@ -84,4 +85,13 @@ async fn a_root_sync_takes_it_from_a_tenant_and_a_tenant_keeps_no_access(rig: &R
     assert!(rig.live(&account).await.is_none_or(|live| live["metadata"]["uid"] != uid));
     tenant.update(&[]).await;
     assert!(rig.is_intact(&wanted).await);
+}
+
+async fn a_namespace_that_is_only_used_goes_to_whoever_declares_it(rig: &Rig) {
+    let user = Sync::root(rig, "user", &[inside("common", config_map("a", "1"))]).await;
+    assert_eq!(user.members().await, ["a", "common"]);
+    Sync::root(rig, "declarer", &[namespace("common")]).await;
+    user.until_members(&["a"]).await;
+    user.synced_at(user.status_when(|_| true).await["sync"]["commit"].as_str().unwrap()).await;
+    assert_eq!(owner(rig, &namespace("common")).await, "config-management-system_declarer");
 }
