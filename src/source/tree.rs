@@ -123,6 +123,11 @@ pub struct ArtifactTree {
 }
 
 impl ArtifactTree {
+    /// Refuses to read a larger file into memory.
+    pub fn with_largest_read(self, largest_read: u64) -> Self {
+        Self { largest_read, ..self }
+    }
+
     /// Writes the tarball that a commit of these files would give. Blocks.
     pub fn pack(&self, options: &PackOptions, out: impl Write) -> Result<Packed, PackError> {
         pack(self, self.root(), options, out)

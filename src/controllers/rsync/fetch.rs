@@ -71,15 +71,17 @@ pub struct Fetcher {
     git: Git,
     oci: Oci,
     turns: Arc<Semaphore>,
+    largest_read: u64,
 }
 
 impl Fetcher {
-    pub fn new(client: Client, limits: Limits) -> Self {
+    pub fn new(client: Client, limits: Limits, largest_read: u64) -> Self {
         Self {
             client,
             git: Git::new(limits),
             oci: Oci::new(limits),
             turns: Semaphore::new(FETCHES_AT_ONCE).into(),
+            largest_read,
         }
     }
 
@@ -164,7 +166,10 @@ impl Fetcher {
             pulled.map_err(|error| FetchError::Failed(format!("cannot pull the image: {error}")))?
         {
             let id = pulled.digest.to_string().rsplit(':').next().unwrap_or_default().to_owned();
-            known.commit = Some(Arc::new(Commit { id, tree: Arc::new(pulled.tree) }));
+            known.commit = Some(Arc::new(Commit {
+                id,
+                tree: Arc::new(pulled.tree.with_largest_read(self.largest_read)),
+            }));
             known.digest = Some(pulled.digest);
         }
         Ok(())

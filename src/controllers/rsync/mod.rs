@@ -67,7 +67,7 @@ pub fn register(
 ) {
     let cluster = manager.cluster().clone();
     let shared = Arc::new(Shared {
-        fetcher: Fetcher::new(cluster.client.clone(), limits.of_artifacts()),
+        fetcher: Fetcher::new(cluster.client.clone(), limits.of_artifacts(), limits.of_builds().bytes_read),
         cluster,
         renderer,
         syncers,
