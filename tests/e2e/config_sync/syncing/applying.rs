@@ -36,6 +36,14 @@ async fn an_object_waits_for_its_own_dependencies_only(rig: &Rig) {
     sync.error("sync", 2009, "form a cycle").await;
     sync.error("sync", 2009, "is not synced from this source").await;
     assert_eq!(sync.members().await, ["after-free", "database", "first", "free", "second"]);
+    objects.retain(|object| object["metadata"]["name"] != "free");
+    sync.push(&objects).await;
+    sync.error(
+        "sync",
+        2009,
+        "skipped delete of ConfigMap, default/free: ConfigMap/default/after-free depends on it",
+    )
+    .await;
 }
 
 async fn a_mutation_copies_the_live_value_again_when_that_changes(rig: &Rig) {

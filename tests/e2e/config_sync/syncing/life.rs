@@ -111,9 +111,11 @@ async fn a_root_sync_goes_from_a_commit_to_current_members_and_to_foreground_del
     rig.patch(&settings, json!({"metadata": {"finalizers": ["example.com/wait"]}})).await;
     rig.requests();
     sync.delete().await;
+    settle(&rig, &sync.object).await;
+    assert!(rig.is_intact(&settings).await && rig.is_intact(&web).await);
     release.cancel();
+    rig.live_when(&settings, |live| live["metadata"]["deletionTimestamp"].is_string()).await;
     for object in [&late, &web] {
-        rig.live_when(&settings, |live| live["metadata"]["deletionTimestamp"].is_string()).await;
         rig.until_gone(object).await;
     }
     sync.saying("ReconcilerFinalizing", "").await;

@@ -119,11 +119,10 @@ impl<'a> Sync<'a> {
 
     /// Waits until a sync has ended with an error of this stage, code and text.
     async fn error(&self, stage: &str, code: u16, text: &str) -> Value {
+        let code = code.to_string();
         let is_it = |error: &Value| {
             let message = error["errorMessage"].as_str().unwrap();
-            error["code"] == code.to_string()
-                && message.starts_with(&format!("KNV{code}: "))
-                && message.contains(text)
+            error["code"] == code && message.starts_with(&format!("KNV{code}: ")) && message.contains(text)
         };
         self.status_when(|status| {
             let syncing = condition(status, "Syncing");

@@ -1,5 +1,5 @@
 use super::*;
-use crate::support::{GitServer, Registry};
+use crate::support::{GitServer, Registry, SshServer};
 
 #[tokio::test]
 async fn sources_and_rights_are_the_rsyncs_own() {
@@ -8,6 +8,7 @@ async fn sources_and_rights_are_the_rsyncs_own() {
     tenants::a_root_sync_with_roles_has_those_and_no_others(&rig).await;
     tenants::what_is_refused_or_another_reconcilers_is_not_synced(&rig).await;
     credentials_come_from_its_own_namespace_and_the_source_is_polled(&rig).await;
+    ssh_needs_known_hosts(&rig).await;
     an_image_is_synced_and_its_digest_is_the_commit(&rig).await;
 }
 
@@ -42,11 +43,21 @@ async fn credentials_come_from_its_own_namespace_and_the_source_is_polled(rig: &
     )
     .await;
     sync.synced_at(&head).await;
-    let over_ssh = server.url().replace("https://", "ssh://git@");
-    rig.patch(&sync.object, json!({"spec": {"git": {"repo": over_ssh, "auth": "ssh", "noSSLVerify": null}}}))
-        .await;
-    rig.cluster.apply(secret(SYSTEM, "login", json!({"ssh": "key"}))).await;
+}
+
+async fn ssh_needs_known_hosts(rig: &Rig) {
+    let Some(server) = SshServer::start(true).await else { return };
+    let (head, identity) = (commit(rig, &[("ssh", &[])]), server.new_identity("-t ed25519", ""));
+    rig.cluster.apply(secret(SYSTEM, "key", json!({"ssh": identity}))).await;
+    let git = json!({"repo": server.url(&rig.git.work_tree()), "auth": "ssh", "secretRef": {"name": "key"}});
+    let sync = Sync::start(rig, SYSTEM, "ssh", json!({"git": git})).await;
     sync.saying("Stalled", "known_hosts").await;
+    assert_eq!(server.connections(), 0);
+    rig.cluster
+        .apply(secret(SYSTEM, "key", json!({"ssh": identity, "known_hosts": server.known_host("ed25519")})))
+        .await;
+    sync.fetch().await;
+    sync.synced_at(&head).await;
 }
 
 async fn an_image_is_synced_and_its_digest_is_the_commit(rig: &Rig) {
