@@ -126,6 +126,7 @@ pub async fn register(manager: &mut Manager, options: Options) {
             let clouds = Clouds {
                 context: kustomization::credentials_context(&cluster.client, &options.kustomization),
                 allows_service_accounts: options.kustomization.is_on(Gate::ObjectLevelWorkloadIdentity),
+                default_service_account: options.kustomization.default_service_account.clone(),
             };
             let new = |shelf: Shelf| {
                 shelf.controller(

@@ -17,6 +17,8 @@ pub struct Clouds {
     pub context: Arc<Context>,
     /// The feature gate `ObjectLevelWorkloadIdentity`.
     pub allows_service_accounts: bool,
+    /// If not empty, it takes the place of the controller's own identity.
+    pub default_service_account: String,
 }
 
 /// Its tokens are cached for as long as it lives.
@@ -55,12 +57,8 @@ impl GitRepositories {
                     Failure::fetch(MISCONFIGURED, "provider github needs a secretRef with key githubAppID");
                 return Err(if spec.secret_ref.is_none() { failure.stalling() } else { failure });
             }
-            (GitProvider::Aws | GitProvider::Azure, _) if could_be_overheard(spec, &secret) => {
-                let message = "the controller's own identity is not sent through a proxy with a CA from the spec: set spec.serviceAccountName";
-                return Err(Failure::fetch(MISCONFIGURED, message));
-            }
             (GitProvider::Aws | GitProvider::Azure, _) => {
-                Some(self.cloud_login(&remote, namespace, spec, identity).await?)
+                Some(self.cloud_login(&remote, namespace, spec, &secret, identity).await?)
             }
         };
         let remote = match issued {
@@ -78,15 +76,23 @@ impl GitRepositories {
         remote: &Remote,
         namespace: &str,
         spec: &GitRepositorySpec,
+        secret: &Entries,
         identity: &mut Option<CloudIdentity>,
     ) -> Result<Login, Failure> {
         let clouds =
             self.clouds.as_ref().ok_or_else(|| Failure::unsupported(&["spec.provider aws or azure"]))?;
-        let account = given(&spec.service_account_name)
-            .map(|name| ServiceAccount { namespace: namespace.into(), name: name.into() });
+        let name = given(&spec.service_account_name).unwrap_or(&clouds.default_service_account);
+        let account =
+            (!name.is_empty()).then(|| ServiceAccount { namespace: namespace.into(), name: name.into() });
         if account.is_some() && !clouds.allows_service_accounts {
-            let message = "spec.serviceAccountName needs --feature-gates=ObjectLevelWorkloadIdentity=true";
+            let message = format!(
+                "the identity of ServiceAccount '{name}' needs --feature-gates=ObjectLevelWorkloadIdentity=true"
+            );
             return Err(Failure::fetch("FeatureGateDisabled", message).stalling());
+        }
+        if account.is_none() && could_be_overheard(spec, secret) {
+            let message = "the controller's own identity is not sent through a proxy with a CA from the spec: set spec.serviceAccountName";
+            return Err(Failure::fetch(MISCONFIGURED, message));
         }
         let failed =
             |cause| Failure::authentication(format!("cannot get credentials from the provider: {cause}"));
@@ -108,8 +114,7 @@ impl GitRepositories {
 
 /// Whoever chooses both the proxy and the CA can read what is sent, and may be a tenant.
 fn could_be_overheard(spec: &GitRepositorySpec, secret: &Entries) -> bool {
-    given(&spec.service_account_name).is_none()
-        && spec.proxy_secret_ref.is_some()
+    spec.proxy_secret_ref.is_some()
         && Route::from_secret(secret).is_ok_and(|route| route.authorities.is_some())
 }
 
@@ -123,13 +128,11 @@ mod tests {
     fn a_tenant_cannot_listen_in_on_the_controllers_cloud_identity() {
         let pem = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem();
         let authority = Entries::from([("ca.crt".into(), pem.into_bytes().into())]);
-        let spec = |account| {
-            let fields = json!({"url": "", "interval": "1m", "proxySecretRef": {"name": "a"}, "serviceAccountName": account});
-            serde_json::from_value(fields).unwrap()
+        let spec = |proxy| {
+            serde_json::from_value(json!({"url": "", "interval": "1m", "proxySecretRef": proxy})).unwrap()
         };
-        assert!(could_be_overheard(&spec(""), &authority));
-        assert!(
-            !could_be_overheard(&spec(""), &Entries::new()) && !could_be_overheard(&spec("own"), &authority)
-        );
+        let (proxied, direct) = (spec(json!({"name": "a"})), spec(json!(null)));
+        assert!(could_be_overheard(&proxied, &authority));
+        assert!(!could_be_overheard(&proxied, &Entries::new()) && !could_be_overheard(&direct, &authority));
     }
 }

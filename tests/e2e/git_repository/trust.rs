@@ -18,7 +18,7 @@ use crate::support::{SshServer, Tunnel};
 #[tokio::test]
 async fn what_a_spec_trusts_decides_what_is_published() {
     let cluster = Cluster::start().await;
-    let controller = start_controller(&cluster, &["--log-level=debug"]);
+    let controller = start_controller(&cluster, &["--log-level=debug", "--default-service-account=fallback"]);
     tokio::join!(ssh_through_a_proxy(&cluster), signatures(&cluster), github_app(&cluster), clouds(&cluster));
     assert!(!controller.log().contains("hunter2"));
 }
@@ -182,12 +182,12 @@ async fn github_app(cluster: &Cluster) {
 
 async fn clouds(cluster: &Cluster) {
     let git = GitServer::start();
-    let fields = json!({"provider": "azure", "serviceAccountName": "tenant"});
-    let repository = Repository::create(cluster, "cloud", &git.url(), fields).await;
-    failed(
-        &repository.with_reason("FeatureGateDisabled").await,
-        "FeatureGateDisabled",
-        "ObjectLevelWorkloadIdentity",
-    );
+    // The second would otherwise get the controller's own identity.
+    for (named, used) in [("tenant", "tenant"), ("", "fallback")] {
+        let fields = json!({"provider": "azure", "serviceAccountName": named});
+        let repository = Repository::create(cluster, used, &git.url(), fields).await;
+        let cause = format!("'{used}' needs --feature-gates=ObjectLevelWorkloadIdentity");
+        failed(&repository.with_reason("FeatureGateDisabled").await, "FeatureGateDisabled", &cause);
+    }
     assert!(git.requests().is_empty());
 }
