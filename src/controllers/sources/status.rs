@@ -40,8 +40,10 @@ impl CommonStatus<'_> {
     /// The revision that need not be fetched again. After any change of the spec there is none: the same
     /// revision may give other files, or not exist at another URL.
     pub(super) fn known_revision(&self, generation: i64, verifies: bool) -> Option<String> {
-        let is_current = *self.observed_generation == Some(generation)
-            && !self.conditions.is_true(STALLED)
+        // The status's own generation also advances at a stall, which stores nothing.
+        let stored_for = self.conditions.get(IN_STORAGE).and_then(|stored| stored.observed_generation);
+        let is_current = stored_for == Some(generation)
+            && *self.observed_generation == stored_for
             && self.conditions.is_true(VERIFIED) == verifies;
         self.artifact.as_ref().filter(|_| is_current).map(|artifact| artifact.revision.clone())
     }
@@ -196,6 +198,11 @@ mod tests {
         assert_eq!(ready().common().known_revision(2, false), None);
         let mut stalled = ready().fail(&Failure::unsupported(&["spec.x"]), Stamp { generation: 2, ..at(1) });
         assert_eq!((stalled.0, stalled.common().known_revision(2, false)), (Some(2), None));
+
+        // A restart with other flags ends the stall, and the first fetch fails.
+        let mut retrying =
+            stalled.fail(&Failure::fetch("GitOperationFailed", "down"), Stamp { generation: 2, ..at(2) });
+        assert_eq!(retrying.common().known_revision(2, false), None);
     }
 
     #[test]
