@@ -79,7 +79,12 @@ impl Plan {
     }
 
     pub fn apply<'a, O: Origin>(&'a self, origin: &'a O, root: O::Id) -> (Arranged<'a, O>, Place<O::Id>) {
-        (Arranged { plan: self, origin }, Place { part: Part::Own(root), path: Vec::new() })
+        (Arranged { plan: self, origin }, Place { part: Part::Own(root), path: Some(Vec::new()) })
+    }
+
+    fn reaches_into(&self, directory: &[u8]) -> bool {
+        let mut paths = self.prefixes.iter().chain(self.grafts.iter().map(|graft| &graft.to));
+        paths.any(|path| path.as_bytes().starts_with(directory))
     }
 
     /// The path of a directory ends in `/`.
@@ -124,7 +129,8 @@ pub(super) struct Arranged<'a, O> {
 
 pub(super) struct Place<Id> {
     part: Part<Id>,
-    path: Vec<u8>,
+    /// Only on the way to a prefix or a graft, since those of all entries could take gigabytes.
+    path: Option<Vec<u8>>,
 }
 
 enum Part<Id> {
@@ -140,15 +146,15 @@ impl<O: Origin> Origin for Arranged<'_, O> {
 
     fn children(&self, directory: &Self::Id) -> io::Result<Vec<Child<Self::Id>>> {
         let place = |name: Vec<u8>, kind, part| {
-            let path =
-                [&directory.path[..], &name, if kind == Kind::Directory { b"/" } else { b"" }].concat();
+            let end: &[u8] = if kind == Kind::Directory { b"/" } else { b"" };
+            let path = directory.path.as_deref().map(|parent| [parent, &name, end].concat());
             Child { name, kind, id: Place { part, path } }
         };
         let mut children: Vec<_> = match &directory.part {
             Part::Own(id) => {
                 let own =
                     self.origin.children(id)?.into_iter().map(|it| place(it.name, it.kind, Part::Own(it.id)));
-                own.filter(|child| self.plan.keeps(&child.id.path)).collect()
+                own.filter(|child| child.id.path.as_ref().is_none_or(|path| self.plan.keeps(path))).collect()
             }
             Part::Included(number, id) => {
                 let included = self.plan.grafts[*number].tree.children(id)?.into_iter();
@@ -156,8 +162,9 @@ impl<O: Origin> Origin for Arranged<'_, O> {
             }
             Part::Made => Vec::new(),
         };
+        let Some(path) = &directory.path else { return Ok(children) };
         for (number, Graft { source, to, .. }) in self.plan.grafts.iter().enumerate() {
-            let Some(rest) = to.as_bytes().strip_prefix(&directory.path[..]) else { continue };
+            let Some(rest) = to.as_bytes().strip_prefix(&path[..]) else { continue };
             match memchr::memchr(b'/', rest).map(|end| &rest[..end]) {
                 Some(name) if children.iter().any(|child| child.name == name) => {}
                 Some(name) => children.push(place(name.into(), Kind::Directory, Part::Made)),
@@ -166,6 +173,9 @@ impl<O: Origin> Origin for Arranged<'_, O> {
                     children.push(place(rest.into(), source.kind, Part::Included(number, source.id)));
                 }
             }
+        }
+        for child in &mut children {
+            child.id.path.take_if(|path| !self.plan.reaches_into(path));
         }
         Ok(children)
     }
@@ -263,5 +273,16 @@ mod tests {
         for include in [("x", "a"), ("x", "."), ("x", "z"), ("w", "z/y"), ("absent", "n")] {
             assert!(matches!(arranged(&[], &[include]), Err(LayoutError::Copy { .. })), "{include:?}");
         }
+    }
+
+    #[test]
+    fn only_directories_on_the_way_to_a_prefix_hold_their_paths() {
+        let own = tree("a/b/c a/d/e");
+        let plan = Plan { prefixes: vec!["a/b/c".into(), "a/d".into()], grafts: Vec::new() };
+        let held = |path| {
+            let (arranged, root) = plan.apply(&own, own.root());
+            descend(&arranged, root, &steps(path)).unwrap().0.id.path.is_some()
+        };
+        assert_eq!(["a", "a/b", "a/d", "a/d/e"].map(held), [true, true, false, false]);
     }
 }

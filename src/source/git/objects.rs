@@ -95,6 +95,7 @@ impl Objects {
             extents.insert(id, (kind, bytes, data.len()));
             bytes += data.len() as u64;
             limits.check_bytes(bytes)?;
+            limits.check_files(pending.len() as u64)?;
             file.write_all(&data)?;
         }
         let file = file.into_inner().map_err(io::IntoInnerError::into_error)?;

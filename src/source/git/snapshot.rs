@@ -16,6 +16,9 @@ use crate::source::layout::{Layout, LayoutError, Plan};
 use crate::source::pack::{Child, Content, Kind, Origin, PackError, PackOptions, Packed, pack};
 use crate::source::{Limits, MAX_PATH_BYTES};
 
+/// Paths wait in memory, so a long one counts as several files: a tiny pack can name a million of them.
+const PATH_BYTES_PER_FILE: usize = 256;
+
 pub struct Snapshot {
     /// Such as `main@sha1:<commit>`.
     pub revision: String,
@@ -59,11 +62,12 @@ impl Repository {
         while let Some((folder, id)) = pending.pop() {
             line.may_continue()?;
             for entry in entries(&reader.read(id, ObjectKind::Tree)?)? {
-                files += 1;
-                limits.check_files(files)?;
-                if folder.len() + entry.filename.len() > MAX_PATH_BYTES {
+                let length = folder.len() + entry.filename.len();
+                if length > MAX_PATH_BYTES {
                     return Err(Error::Transfer(format!("a path exceeds {MAX_PATH_BYTES} bytes")));
                 }
+                files += 1 + (length / PATH_BYTES_PER_FILE) as u64;
+                limits.check_files(files)?;
                 match entry.mode.kind() {
                     EntryKind::Tree => {
                         pending.push((format!("{folder}{}/", entry.filename), entry.oid.into()))

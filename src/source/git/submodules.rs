@@ -1,5 +1,7 @@
 //! What `.gitmodules` says.
 
+use std::collections::HashSet;
+
 use gix::ObjectId;
 use gix::bstr::ByteSlice;
 use gix::objs::Kind;
@@ -39,5 +41,20 @@ pub(super) fn declared(repository: &Repository) -> Result<Vec<Declared>, Error> 
         let url = section.value("url").unwrap_or_default().to_string();
         Some(Declared { commit: *repository.links.get(&path)?, path, url })
     });
-    Ok(found.collect())
+    let found = Vec::from_iter(found);
+    match unlisted_twin(repository, &found) {
+        Some(path) => Err(Error::Transfer(format!(
+            "'{path}' is at the commit of a submodule, but .gitmodules does not list it"
+        ))),
+        None => Ok(found),
+    }
+}
+
+/// A snapshot finds a submodule by its commit, so it would fill this folder too, which Flux leaves empty.
+fn unlisted_twin<'a>(repository: &'a Repository, declared: &[Declared]) -> Option<&'a String> {
+    let (paths, commits): (HashSet<&String>, HashSet<ObjectId>) =
+        declared.iter().map(|it| (&it.path, it.commit)).unzip();
+    let twins =
+        repository.links.iter().filter(|&(path, commit)| commits.contains(commit) && !paths.contains(path));
+    twins.map(|(path, _)| path).min()
 }

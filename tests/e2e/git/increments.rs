@@ -152,3 +152,32 @@ async fn a_tree_that_repeats_itself_past_the_file_limit_is_refused() {
         .await;
     assert!(matches!(fetched, Err(Error::TooLarge(LimitExceeded::Files(100)))));
 }
+
+#[tokio::test]
+async fn long_paths_count_as_several_files() {
+    let server = GitServer::start();
+    let within = async || {
+        Git::new(Limits { files: 50, ..Limits::default() })
+            .fetch(request(&server.url(), &[], main_branch()))
+            .await
+    };
+    let fill = |folder: &str| {
+        let paths = Vec::from_iter((0..15).map(|number| format!("{folder}/{number}")));
+        server.commit(&Vec::from_iter(paths.iter().map(|path| (path.as_str(), Some("")))));
+    };
+    fill("short");
+    assert!(within().await.is_ok());
+    fill(&vec!["a".repeat(250); 4].join("/"));
+    assert!(matches!(within().await, Err(Error::TooLarge(LimitExceeded::Files(50)))));
+}
+
+#[tokio::test]
+async fn a_folder_that_gitmodules_does_not_list_is_never_filled() {
+    let (server, library) = (GitServer::start(), GitServer::start());
+    let commit = library.commit(&[("a", Some("library"))]);
+    server.link_submodule("listed", &library.url(), &commit);
+    server.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{commit},copy")]);
+    server.git(&["commit", "--message=Copy the folder"]);
+    let message = failure(Request { submodules: true, ..request(&server.url(), &[], main_branch()) }).await;
+    assert!(message.contains("'copy' is at the commit of a submodule"), "{message}");
+}
