@@ -31,9 +31,12 @@ pub struct Route {
     pub skips_verification: bool,
 }
 
-/// An empty value counts as absent, as it does to Flux.
+/// Without the byte order mark and final line break that an editor or `echo` adds. An empty value counts
+/// as absent, as it does to Flux.
 pub(super) fn given<'a>(secret: &'a Entries, key: &str) -> Option<&'a [u8]> {
-    secret.get(key).map(|value| value.as_slice()).filter(|value| !value.is_empty())
+    let value = secret.get(key)?.as_slice();
+    let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
+    value.iter().rposition(|byte| !matches!(byte, b'\r' | b'\n')).map(|last| &value[..=last])
 }
 
 impl Route {

@@ -73,6 +73,13 @@ impl KnownHosts {
             }
             HostPatterns::Patterns(patterns) => {
                 let fits = |pattern: &str| {
+                    // Flux also takes a port after a name without brackets.
+                    let pattern = match pattern.split_once(':') {
+                        Some((host, port)) if !host.starts_with('[') && !port.contains(':') => {
+                            format!("[{host}]:{port}")
+                        }
+                        _ => pattern.to_owned(),
+                    };
                     // Only `*` and `?` are special.
                     let glob =
                         Glob::parse(&pattern.to_ascii_lowercase().replace('\\', "\\\\").replace('[', "\\["));
@@ -121,8 +128,10 @@ impl KnownHosts {
 
 #[cfg(test)]
 mod tests {
-    use russh::keys::PublicKey;
+    use russh::keys::ssh_key::certificate::{Builder, CertType};
+    use russh::keys::ssh_key::private::Ed25519Keypair;
     use russh::keys::ssh_key::public::Ed25519PublicKey;
+    use russh::keys::{PrivateKey, PublicKey};
 
     use super::*;
 
@@ -143,6 +152,9 @@ mod tests {
             ("\u{feff}git.test KEY\r\nnonsense\r\n", "ssh://git.test:22/r", true),
             ("git.test OTHER\n[git.test]:22 KEY", "ssh://git.test/r", true),
             ("[git.test]:2222 KEY", "ssh://git.test:2222/r", true),
+            ("git.test:2222 KEY", "ssh://git.test:2222/r", true),
+            ("git.test:2222 KEY", "ssh://git.test/r", false),
+            ("::1 KEY", "ssh://[::1]/r", true),
             ("[::1]:2222 KEY", "ssh://[::1]:2222/r", true),
             ("*.test,!a.test KEY", "ssh://git.test/r", true),
             ("[g?t.*]:22?? KEY", "ssh://git.test:2222/r", true),
@@ -164,5 +176,23 @@ mod tests {
         assert!(matches!(check("git.test KEY\n@revoked a.test KEY", url), Err(UntrustedHost::Revoked(..))));
         let unreadable = KnownHosts::parse(b"\n@revoked * ssh-ed25519 !", &url.parse().unwrap());
         assert_eq!(unreadable.err(), Some(InvalidRemote::Revocation(2)));
+    }
+
+    #[test]
+    fn a_certificate_must_be_current_and_for_this_host() {
+        let authority = PrivateKey::from(Ed25519Keypair::from_seed(&[7; 32]));
+        let file = format!("@cert-authority *.test {}", authority.public_key().to_openssh().unwrap());
+        let known = KnownHosts::parse(file.as_bytes(), &"ssh://git.test/r".parse().unwrap()).unwrap();
+        for (kind, principal, end, is_accepted) in [
+            (CertType::Host, "git.test", 1 << 33, true),
+            (CertType::User, "git.test", 1 << 33, false),
+            (CertType::Host, "other.test", 1 << 33, false),
+            (CertType::Host, "git.test", 1, false),
+        ] {
+            let mut builder = Builder::new([0; 16], key(1), 0, end).unwrap();
+            builder.cert_type(kind).unwrap().valid_principal(principal).unwrap();
+            let checked = known.check(&key(1), Some(&builder.sign(&authority).unwrap()));
+            assert_eq!(checked.is_ok(), is_accepted, "{kind:?} {principal} {end}");
+        }
     }
 }

@@ -33,7 +33,8 @@ pub(super) fn signer(
         let subkey = key.public_subkeys.iter().find(|subkey| signature.verify(&subkey.key, signed).is_ok());
         if subkey.is_some() || signature.verify(&key.primary_key, signed).is_ok() {
             signer = Some(hex::encode_upper(key.legacy_key_id()));
-            verdicts.push(check(key, subkey, &signature));
+            let mut copies = keys.iter().filter(|copy| copy.fingerprint() == key.fingerprint());
+            verdicts.push(if copies.any(is_revoked) { Err(REVOKED) } else { check(key, subkey, &signature) });
         }
     }
     let Some(key) = signer else { return Ok(None) };
@@ -45,15 +46,16 @@ pub(super) fn signer(
     Err(BadSignature::UnfitKey { key, fault })
 }
 
+fn is_revoked(key: &SignedPublicKey) -> bool {
+    key.details.revocation_signatures.iter().any(|revocation| revocation.verify_key(&key.primary_key).is_ok())
+}
+
 fn check(
     key: &SignedPublicKey,
     subkey: Option<&SignedPublicSubKey>,
     signature: &Signature,
 ) -> Result<(), &'static str> {
     let primary = &key.primary_key;
-    if key.details.revocation_signatures.iter().any(|revocation| revocation.verify_key(primary).is_ok()) {
-        return Err(REVOKED);
-    }
     let own = self_signature(key).ok_or("which has no valid user id")?;
     let (binding, created) = match subkey {
         None => (own, primary.created_at()),

@@ -221,6 +221,7 @@ mod tests {
             ("https://u:p%40@git.test/r", &[], basic("u:p@")),
             ("https://u:p@git.test/r", &[("password", "s")], basic("u:s")),
             ("https://git.test/r", &[("username", "token")], basic("token:")),
+            ("https://git.test/r", &[("username", "\u{feff}u\r\n"), ("password", " p \n")], basic("u: p ")),
             ("https://u:p@git.test/r", &[("username", "a"), ("bearerToken", "t\n")], Some("Bearer t".into())),
         ] {
             let remote = remote(url, secret).unwrap();

@@ -2,7 +2,7 @@
 
 use gix::objs::{CommitRefIter, Kind, TagRefIter};
 use pgp::composed::SignedPublicKey;
-use russh::keys::ssh_key::{AuthorizedKeys, SshSig};
+use russh::keys::ssh_key::SshSig;
 use russh::keys::{HashAlg, PublicKey};
 
 use super::objects::HASH;
@@ -44,8 +44,7 @@ impl TrustedKeys {
             let before = keys.ssh.len() + keys.openpgp.len();
             if name.ends_with(SSH_KEYS_SUFFIX) {
                 let text = String::from_utf8_lossy(value);
-                let entries = AuthorizedKeys::new(text.trim_start_matches('\u{feff}')).flatten();
-                keys.ssh.extend(entries.map(|entry| entry.public_key().clone()));
+                keys.ssh.extend(text.trim_start_matches('\u{feff}').lines().filter_map(ssh_key_of));
             } else {
                 keys.openpgp.extend(openpgp::read_keys(value));
             }
@@ -88,4 +87,10 @@ impl TrustedKeys {
             names => BadSignature::UnreadableKeys(names.join(", ")),
         })
     }
+}
+
+/// As in Flux, one word may come first: the options of `authorized_keys`, or the name of `allowed_signers`.
+fn ssh_key_of(line: &str) -> Option<PublicKey> {
+    let words = Vec::from_iter(line.split_whitespace().take_while(|word| !word.starts_with('#')).take(3));
+    words.windows(2).find_map(|pair| pair.join(" ").parse().ok())
 }

@@ -118,6 +118,29 @@ async fn a_server_may_ask_for_a_client_certificate_and_a_bearer_token() {
 }
 
 #[tokio::test]
+async fn secrets_saved_on_windows_work_like_clean_ones() {
+    let client = rcgen::generate_simple_self_signed(["client".to_owned()]).unwrap();
+    let (server, authority) = GitServer::start_with_tls_for(Some(client.cert.der()));
+    server.commit(&[]);
+    server.require_authorization("Bearer token");
+    let Some(sshd) = SshServer::start(true).await else { return };
+    let saved = [
+        ("ca.crt", authority),
+        ("tls.crt", client.cert.pem()),
+        ("tls.key", client.signing_key.serialize_pem()),
+        ("bearerToken", "token".into()),
+        ("identity", sshd.new_identity("-t ed25519 -a 1", "open sesame")),
+        ("password", "open sesame".into()),
+        ("known_hosts", sshd.known_host("ed25519")),
+    ]
+    .map(|(key, value)| (key, from_windows(&value)));
+    let secret = saved.each_ref().map(|(key, value)| (*key, value.as_str()));
+    for url in [server.url(), sshd.url(&server.work_tree())] {
+        send(request(&url, &secret, main_branch())).await.unwrap_or_else(|error| panic!("{url}: {error}"));
+    }
+}
+
+#[tokio::test]
 async fn cookies_are_sent_and_an_untrusted_server_is_accepted_only_on_request() {
     let ((server, _), kept) = (GitServer::start_with_tls(), Kept::default());
     let commit = server.commit(&[]);

@@ -31,6 +31,11 @@ fn entries(secret: &[(&str, &str)]) -> Entries {
     secret.iter().map(|(key, value)| (key.to_string(), value.as_bytes().to_vec().into())).collect()
 }
 
+/// As Notepad saves it.
+fn from_windows(text: &str) -> String {
+    format!("\u{feff}{}\r\n", text.trim_end().replace('\n', "\r\n"))
+}
+
 fn request(url: &str, secret: &[(&str, &str)], reference: Reference) -> Request {
     let remote = Remote::parse(url).unwrap().authenticated(&entries(secret)).unwrap();
     Request {

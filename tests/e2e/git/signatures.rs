@@ -41,6 +41,12 @@ impl Signers {
         self.gpg(&format!("--armor --export {fingerprints}"))
     }
 
+    fn revoke(&self, fingerprint: &str) {
+        let revocation = self.0.path().join(format!("openpgp-revocs.d/{fingerprint}.rev"));
+        fs::write(&revocation, fs::read_to_string(&revocation).unwrap().replace(":-----", "-----")).unwrap();
+        self.gpg(&format!("--import {}", revocation.display()));
+    }
+
     /// Returns the path of the private key, and the public key.
     pub fn new_ssh_key(&self, name: &str, kind: &str) -> (String, String) {
         ssh_keygen(self.0.path(), &format!("-t {kind} -f {name}"), "");
@@ -79,9 +85,10 @@ async fn only_what_a_trusted_key_signed_passes_and_only_unaltered() {
     signers.gpg(&format!("--quick-add-key {curve} ed25519 sign never"));
     let [ssh, ssh_rsa, ssh_stranger] = [("a", "ed25519"), ("b", "rsa -b 2048"), ("c", "ecdsa")]
         .map(|(name, kind)| signers.new_ssh_key(name, kind));
-    let (ring, list) =
-        (signers.export(&rsa) + &signers.export(&curve), format!("# Team\r\n{}{}", ssh.1, ssh_rsa.1));
-    let keys = trusting(&[("ring.asc", &ring), ("team.sshpub", &list)]);
+    let ring = signers.export(&rsa) + &signers.export(&curve);
+    let uncommented = Vec::from_iter(ssh_rsa.1.split(' ').take(2)).join(" ");
+    let list = format!("{}# {}  me@example.com\t{uncommented}", ssh.1, ssh_stranger.1);
+    let keys = trusting(&[("ring.asc", &from_windows(&ring)), ("team.sshpub", &from_windows(&list))]);
 
     for (key, name) in
         [(&rsa, &rsa[24..]), (&curve, &curve[24..]), (&ssh.0, "SHA256:"), (&ssh_rsa.0, "SHA256:")]
@@ -132,10 +139,48 @@ async fn an_expired_or_revoked_key_no_longer_counts() {
     signers.gpg(&format!("--faked-system-time=20200102T000000 --quick-set-expire {key} 1d"));
     assert!(verdict(&signers.export(&key)).unwrap_err().contains("has expired"));
 
-    let revocation = signers.0.path().join(format!("openpgp-revocs.d/{key}.rev"));
-    fs::write(&revocation, fs::read_to_string(&revocation).unwrap().replace(":-----", "-----")).unwrap();
-    signers.gpg(&format!("--import {}", revocation.display()));
+    signers.revoke(&key);
     assert!(verdict(&(fresh + &signers.export(&key))).unwrap_err().contains("is revoked"));
+}
+
+#[tokio::test]
+async fn a_subkey_ends_with_its_own_revocation_or_that_of_its_key_in_any_copy() {
+    let (server, signers) = (GitServer::start(), Signers::new());
+    let key = signers.new_openpgp_key("a", "ed25519 cert");
+    signers.gpg(&format!("--quick-add-key {key} ed25519 sign never"));
+    signers.sign(&server, &key, COMMIT);
+    let (snapshot, fresh) = (fetch(&server, main_branch()).await.unwrap(), signers.export(&key));
+    let is_revoked_by = |later: &str| {
+        let verdict = trusting(&[("old", &fresh), ("new", later)]).verify_commit(&snapshot);
+        verdict.is_err_and(|fault| fault.to_string().contains("is revoked"))
+    };
+    assert!(!is_revoked_by(&fresh));
+
+    let answers = signers.0.path().join("answers");
+    fs::write(&answers, "key 1\nrevkey\ny\n0\n\ny\nsave\n").unwrap();
+    signers.gpg(&format!("--command-file {} --edit-key {key}", answers.display()));
+    assert!(is_revoked_by(&signers.export(&key)));
+
+    signers.revoke(&key);
+    let without_subkey = signers.export(&format!("{key}!"));
+    assert!(is_revoked_by(&without_subkey));
+}
+
+#[tokio::test]
+async fn an_ssh_signature_for_a_file_does_not_pass_for_a_commit() {
+    let (server, signers) = (GitServer::start(), Signers::new());
+    let keys = trusting(&[("a.sshpub", &signers.new_ssh_key("key", "ed25519").1)]);
+    server.commit(&[]);
+    let commit = server.git(&["cat-file", "commit", "HEAD"]) + "\n";
+    for (namespace, is_accepted) in [("git", true), ("file", false)] {
+        let path = signers.0.path().join(namespace);
+        fs::write(&path, &commit).unwrap();
+        ssh_keygen(signers.0.path(), &format!("-Y sign -n {namespace} -f key {namespace}"), "");
+        let signature = fs::read_to_string(path.with_extension("sig")).unwrap().trim().replace('\n', "\n ");
+        fs::write(&path, commit.replacen("\n\n", &format!("\ngpgsig {signature}\n\n"), 1)).unwrap();
+        server.git(&["reset", &server.git(&["hash-object", "-w", "-t", "commit", path.to_str().unwrap()])]);
+        assert_eq!(keys.verify_commit(&fetch(&server, main_branch()).await.unwrap()).is_ok(), is_accepted);
+    }
 }
 
 #[tokio::test]
