@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Outcome, block_on, shutdown_signal};
 use crate::api::GoDuration;
-use crate::sandbox::{Session, SessionOptions, Source};
+use crate::sandbox::{Format, Session, SessionOptions, Source};
 use crate::source::Limits;
 use crate::source::git::{self, Git, Remote};
 
@@ -19,9 +19,27 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub struct Args {
     /// A folder, or the HTTP(S) URL of a Git repository
     source: String,
-    /// The folder to sync, inside the source
-    #[arg(long, default_value = "./")]
-    path: String,
+    /// The folder to sync, inside the source [default: that of the cluster which the source holds]
+    #[arg(long)]
+    path: Option<String>,
+    /// Sync this commit, branch or tag first, and report what the source changes
+    #[arg(long, value_name = "REF")]
+    from: Option<String>,
+    /// With --from, do not fail when the change deletes a volume
+    #[arg(long, requires = "from")]
+    allow_volume_loss: bool,
+    /// A folder or file of CRDs, for kinds that no manifest defines
+    #[arg(long, value_name = "DIR")]
+    crds: Vec<PathBuf>,
+    /// A file of age identities, to decrypt SOPS values with
+    #[arg(long, value_name = "FILE")]
+    age_key: Option<PathBuf>,
+    /// Fetch the sources and remote bases that manifests name
+    #[arg(long)]
+    fetch: bool,
+    /// A namespace that the real cluster has, though no manifest does
+    #[arg(long, value_name = "NAMESPACE")]
+    assume_namespace: Vec<String>,
     /// Create this namespace, and put the objects in it
     #[arg(long, value_name = "NAMESPACE")]
     target_namespace: Option<String>,
@@ -37,13 +55,19 @@ pub struct Args {
     /// How long a sync may make no progress before it counts as unfinished
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     timeout: GoDuration,
+    /// With --once, how long everything may take
+    #[arg(long, value_name = "DURATION", default_value = "10m", conflicts_with = "watch")]
+    deadline: GoDuration,
+    /// json and markdown imply --once, and send all else to stderr
+    #[arg(long, short, value_name = "FORMAT", default_value = "text", conflicts_with = "watch")]
+    output: Format,
 }
 
 // Inlined, its large stack frame would slow the start of every command.
 #[inline(never)]
 pub fn run(args: Args) -> Outcome {
     let in_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
-    let once = args.once || !(args.watch || in_terminal);
+    let once = args.once || args.output != Format::Text || !(args.watch || in_terminal);
     block_on(async {
         let (interrupted, mut terminal_closed) = (shutdown_signal()?, signal(SignalKind::hangup())?);
         tokio::select! {
@@ -56,9 +80,22 @@ pub fn run(args: Args) -> Outcome {
 }
 
 async fn sync(args: Args, once: bool) -> Outcome {
-    let Args { path, target_namespace, timeout: GoDuration(timeout), .. } = args;
-    let source = locate(args.source, args.branch, timeout).await?;
-    let session = Session::start(SessionOptions { source, path, target_namespace, once, timeout }).await?;
+    let read = |file: PathBuf| std::fs::read(&file).map_err(|error| format!("{}: {error}", file.display()));
+    let options = SessionOptions {
+        source: locate(args.source, args.branch, args.timeout.0).await?,
+        path: args.path,
+        target_namespace: args.target_namespace,
+        namespaces: args.assume_namespace,
+        definitions: args.crds,
+        age_identities: args.age_key.map(read).transpose()?.unwrap_or_default(),
+        fetch: args.fetch,
+        from: args.from,
+        allows_volume_loss: args.allow_volume_loss,
+        format: args.output,
+        deadline: once.then_some(args.deadline.0),
+        timeout: args.timeout.0,
+    };
+    let session = Session::start(options).await?;
     Ok(session.run().await?)
 }
 

@@ -32,6 +32,11 @@ pub fn block(text: &str, indent: usize) -> String {
     inert(text.trim_end()).replace('\n', &format!("\n{:indent$}", ""))
 }
 
+/// For a block of code in Markdown, so long that nothing in `body` ends the block early.
+pub fn fence(body: &str) -> String {
+    "`".repeat(body.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1)
+}
+
 /// One word for a shell, in a command that we suggest.
 pub fn quoted(word: &str) -> String {
     let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));

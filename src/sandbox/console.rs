@@ -1,65 +1,79 @@
-//! What the sandbox tells its user.
+//! What the sandbox tells its user while it works.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 
 use super::ROOT;
+use super::findings::{Findings, Format};
 use super::progress::{Item, Progress, State};
 use crate::manifest::ObjectId;
+use crate::report::text::{inert, line};
 
 const SHORT_HASH: usize = 7;
 
 #[derive(Default)]
 pub struct Console {
+    format: Format,
     /// By source.
-    revisions: HashMap<String, String>,
-    summarised: Vec<Item>,
+    revisions: HashMap<ObjectId, String>,
     /// Those shown since the last summary.
     waits: HashSet<ObjectId>,
 }
 
-/// A reader that has gone away, such as `head`, is no reason to skip the clean-up.
-pub fn say(line: impl Display) {
-    let _ = writeln!(io::stdout(), "{line}");
-}
-
-pub fn introduce(kubeconfig: &Path) {
-    say(format_args!("To use it: export KUBECONFIG={}", kubeconfig.display()));
-    say("There is no kubelet: no container runs, and workloads are marked as rolled out.");
-}
-
-/// Shows the changes that the message of a controller's event lists.
-pub fn show_changes(message: &str) {
-    message.lines().filter_map(change).for_each(say);
-}
-
 impl Console {
+    pub fn new(format: Format) -> Self {
+        Self { format, ..Self::default() }
+    }
+
+    /// Keeps out of the way of output that a program will read. A reader that has gone away, such as
+    /// `head`, is no reason to skip the clean-up.
+    pub fn say(&self, text: impl Display) {
+        let text = inert(&text.to_string());
+        let _ = match self.format {
+            Format::Text => writeln!(std::io::stdout(), "{text}"),
+            Format::Json | Format::Markdown => writeln!(std::io::stderr(), "{text}"),
+        };
+    }
+
+    pub fn introduce(&self, kubeconfig: &Path) {
+        self.say(format_args!("To use it: export KUBECONFIG={}", kubeconfig.display()));
+        self.say("There is no kubelet: no container runs, and workloads are marked as rolled out.");
+    }
+
+    /// Shows the changes that the message of a controller's event lists.
+    pub fn show_changes(&self, message: &str) {
+        message.lines().filter_map(change).for_each(|line| self.say(line));
+    }
+
     pub fn show_revisions(&mut self, progress: &Progress) {
-        for Item { id, revision, .. } in progress.items.iter().filter(|item| item.id.kind != "Kustomization")
-        {
+        let is_shown = |item: &&Item| !["Kustomization", "ExternalArtifact"].contains(&&*item.id.kind);
+        for Item { id, revision, .. } in progress.items.iter().filter(is_shown) {
             let Some(revision) = revision else { continue };
-            if self.revisions.insert(id.to_string(), revision.clone()).as_ref() != Some(revision) {
-                say(format_args!("\n{id} is at {}", shorten(revision)));
+            if self.revisions.insert(id.clone(), revision.clone()).as_ref() != Some(revision) {
+                self.say(format_args!("\n{id} is at {}", shorten(revision)));
             }
         }
     }
 
-    pub fn has_news(&self, progress: &Progress) -> bool {
-        self.summarised != progress.items
-    }
-
-    pub fn summarise(&mut self, progress: &Progress) {
-        self.summarised.clone_from(&progress.items);
-        say(summary(&progress.items));
+    pub fn summarise(&mut self, findings: &Findings) {
+        let _ = anstream::stdout().write_all(findings.to_format(self.format).as_bytes());
+        let root = findings.kustomizations.iter().filter(|outcome| outcome.id.name == ROOT);
+        if root.flat_map(|outcome| &outcome.causes).any(|it| it.cause.contains("namespace not specified")) {
+            self.say("Objects that name no namespace need one from --target-namespace.");
+        }
+        let mut causes = findings.kustomizations.iter().flat_map(|outcome| &outcome.causes);
+        if causes.any(|it| it.cause.contains("not found: namespaces")) {
+            self.say("If the real cluster has a namespace that no manifest holds, pass --assume-namespace.");
+        }
         self.waits.clear();
     }
 
     pub fn show_waits(&mut self, progress: &Progress) {
         for item in progress.items.iter().filter(|item| item.state == State::InProgress) {
             if self.waits.insert(item.id.clone()) {
-                say(format_args!("  {:<10}  {}: {}", "waiting", item.id, item.cause));
+                self.say(format_args!("  {:<10}  {}: {}", "waiting", item.id, line(&item.cause)));
             }
         }
     }
@@ -71,29 +85,6 @@ fn change(line: &str) -> Option<String> {
     let (action, detail) = rest.split_at(rest.find(" (").unwrap_or(rest.len()));
     matches!(action, "created" | "configured" | "deleted")
         .then(|| format!("  {action:<10}  {subject}{detail}"))
-}
-
-fn summary(items: &[Item]) -> String {
-    let mut text = String::new();
-    // A source is worth a line only when it is the trouble.
-    for item in items.iter().filter(|item| item.id.kind == "Kustomization" || item.state != State::Ready) {
-        let state = match item.state {
-            State::Ready => "Ready",
-            State::Suspended => "Suspended",
-            State::Failed => "FAILED",
-            State::InProgress => "UNFINISHED",
-        };
-        text += &format!("\n{state:<12}  {}", item.id);
-        match (item.state, item.objects) {
-            (State::Ready, 1) => text += " (1 object)",
-            (State::Ready, count) => text += &format!(" ({count} objects)"),
-            _ => item.cause.lines().for_each(|line| text += &format!("\n{:12}    {line}", "")),
-        }
-    }
-    if items.iter().any(|item| item.id.name == ROOT && item.cause.contains("namespace not specified")) {
-        text += "\n\nObjects that name no namespace need one from --target-namespace.";
-    }
-    text
 }
 
 fn shorten(revision: &str) -> &str {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::credentials::Credentials;
@@ -16,6 +17,9 @@ use super::{Audit, AuditLog, Error, Objects, Process, audit, find_program};
 
 const BOOT_DEADLINE: Duration = Duration::from_secs(180);
 const PORT_ATTEMPTS: usize = 5;
+
+/// A feature gate that many clusters turn on, and without which the server refuses their autoscalers.
+pub(super) const SCALE_TO_ZERO: &str = "HPAScaleToZero";
 
 const ADMIN_KUBECONFIG: &str = "kubeconfig";
 const CONTROLLER_KUBECONFIG: &str = "controller.kubeconfig";
@@ -44,6 +48,7 @@ pub struct ControlPlane {
     folder: TempDir,
     address: SocketAddr,
     options: ControlPlaneOptions,
+    is_sealed: bool,
     objects: Objects,
 }
 
@@ -54,22 +59,35 @@ pub fn free_address() -> Result<SocketAddr, Error> {
 
 impl ControlPlane {
     pub async fn start(options: ControlPlaneOptions) -> Result<Self, Error> {
+        Self::start_anywhere(options, false).await
+    }
+
+    /// Its API server connects to nothing but etcd, whatever the objects in it say.
+    pub(super) async fn start_sealed(options: ControlPlaneOptions) -> Result<Self, Error> {
+        Self::start_anywhere(options, true).await
+    }
+
+    async fn start_anywhere(options: ControlPlaneOptions, is_sealed: bool) -> Result<Self, Error> {
         for _ in 1..PORT_ATTEMPTS {
-            match Self::start_at(free_address()?, options).await {
+            match Self::start_at(free_address()?, options, is_sealed).await {
                 Err(Error::Exited { log, .. }) if log.contains("address already in use") => {}
                 outcome => return outcome,
             }
         }
-        Self::start_at(free_address()?, options).await
+        Self::start_at(free_address()?, options, is_sealed).await
     }
 
-    async fn start_at(address: SocketAddr, options: ControlPlaneOptions) -> Result<Self, Error> {
+    async fn start_at(
+        address: SocketAddr,
+        options: ControlPlaneOptions,
+        is_sealed: bool,
+    ) -> Result<Self, Error> {
         let folder = private_folder(address, options.audit)?;
         let objects = Objects::new(Client::try_from(load(&folder.path().join(ADMIN_KUBECONFIG)).await?)?);
         let etcd = spawn_etcd(folder.path())?;
-        let api_server = spawn_api_server(folder.path(), address, options)?;
+        let api_server = spawn_api_server(folder.path(), address, options, is_sealed)?;
         let mut plane =
-            Self { controller_manager: None, api_server, etcd, folder, address, options, objects };
+            Self { controller_manager: None, api_server, etcd, folder, address, options, is_sealed, objects };
         plane.wait_until_ready().await?;
         if options.controller_manager {
             plane.controller_manager = Some(spawn_controller_manager(plane.folder())?);
@@ -120,7 +138,7 @@ impl ControlPlane {
     /// Replaces the API server, running or stopped, with a new one at the same address.
     pub async fn restart_api_server(&mut self) -> Result<(), Error> {
         self.stop_api_server();
-        self.api_server = spawn_api_server(self.folder(), self.address, self.options)?;
+        self.api_server = spawn_api_server(self.folder(), self.address, self.options, self.is_sealed)?;
         self.wait_until_ready().await
     }
 
@@ -161,6 +179,7 @@ fn private_folder(address: SocketAddr, audit: Audit) -> Result<TempDir, Error> {
         (CONTROLLER_KUBECONFIG, credentials.kubeconfig(&credentials.controller, address)),
         ("tokens.csv", credentials.token_file()),
         ("audit-policy.json", audit::policy(credentials.controller.name, audit)),
+        ("egress.json", dead_end_egress()),
         ("server.crt", credentials.certificate),
         ("server.key", credentials.private_key),
         ("server.pub", credentials.public_key),
@@ -169,6 +188,15 @@ fn private_folder(address: SocketAddr, audit: Audit) -> Result<TempDir, Error> {
         fs::write(&path, content).map_err(Error::file(path))?;
     }
     Ok(folder)
+}
+
+/// Sends the calls to webhooks and aggregated APIs to a socket that does not exist.
+fn dead_end_egress() -> String {
+    let connection = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": "dead-end"}}});
+    let selections = ["cluster", "controlplane"].map(|name| json!({"name": name, "connection": connection}));
+    let api_version = "apiserver.k8s.io/v1beta1";
+    json!({"apiVersion": api_version, "kind": "EgressSelectorConfiguration", "egressSelections": selections})
+        .to_string()
 }
 
 fn spawn(program: &str, folder: &Path, arguments: &[&str]) -> Result<Process, Error> {
@@ -197,6 +225,7 @@ fn spawn_api_server(
     folder: &Path,
     address: SocketAddr,
     options: ControlPlaneOptions,
+    is_sealed: bool,
 ) -> Result<Process, Error> {
     let always = [
         &format!("--etcd-servers={ETCD_CLIENT_URL}"),
@@ -226,11 +255,14 @@ fn spawn_api_server(
         // In megabytes. A rotated log would lose its reader.
         "--audit-log-maxsize=100000",
     ];
-    spawn(
-        "kube-apiserver",
-        folder,
-        &[&always[..], if options.audit == Audit::Off { &[] } else { &audit }].concat(),
-    )
+    let sealed = [
+        "--egress-selector-config-file=egress.json",
+        &format!("--feature-gates={SCALE_TO_ZERO}=true"),
+        // The last needs a claim's StorageClass, which mostly comes from a chart.
+        "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook,PersistentVolumeClaimResize",
+    ];
+    let audit: &[&str] = if options.audit == Audit::Off { &[] } else { &audit };
+    spawn("kube-apiserver", folder, &[&always[..], audit, if is_sealed { &sealed } else { &[] }].concat())
 }
 
 fn spawn_controller_manager(folder: &Path) -> Result<Process, Error> {

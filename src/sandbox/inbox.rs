@@ -12,15 +12,37 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use super::{Error, listen_on_loopback};
+use crate::api::names::KUSTOMIZE_GROUP;
+use crate::manifest::ObjectId;
 
 #[derive(Deserialize)]
-struct Event {
-    message: String,
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    involved_object: Subject,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Deserialize)]
+struct Subject {
+    namespace: String,
+    name: String,
+}
+
+impl Event {
+    pub fn subject(&self) -> ObjectId {
+        ObjectId::new(
+            KUSTOMIZE_GROUP,
+            "Kustomization",
+            &self.involved_object.namespace,
+            &self.involved_object.name,
+        )
+    }
 }
 
 pub struct Inbox {
     pub url: Url,
-    pub messages: mpsc::UnboundedReceiver<String>,
+    pub events: mpsc::UnboundedReceiver<Event>,
     _server: AbortOnDropHandle<io::Result<()>>,
 }
 
@@ -29,11 +51,11 @@ impl Inbox {
         let (listener, address) = listen_on_loopback().await?;
         let url =
             format!("http://{address}/").parse().map_err(|error| Error::Listen(io::Error::other(error)))?;
-        let (sender, messages) = mpsc::unbounded_channel();
-        let receive = async move |Json(Event { message })| _ = sender.send(message);
+        let (sender, events) = mpsc::unbounded_channel();
+        let receive = async move |Json(event): Json<Event>| _ = sender.send(event);
         // One event lists every object that a run has changed.
         let router = Router::new().route("/", post(receive)).layer(DefaultBodyLimit::max(64 << 20));
         let server = tokio::spawn(axum::serve(listener, router).into_future());
-        Ok(Self { url, messages, _server: AbortOnDropHandle::new(server) })
+        Ok(Self { url, events, _server: AbortOnDropHandle::new(server) })
     }
 }

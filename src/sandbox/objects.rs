@@ -15,7 +15,8 @@ use kube::{Client, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Error;
+use super::{Error, id_of, items, text};
+use crate::api::names::APPLY_MANAGER;
 use crate::manifest::split_api_version;
 
 const FIELD_MANAGER: &str = "lockstep-sandbox";
@@ -62,10 +63,13 @@ impl Objects {
 
     /// Server-side apply, taking over fields that others manage.
     pub async fn apply(&self, object: &Value) -> kube::Result<Value> {
-        let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let api = self.api(text("/apiVersion"), text("/kind"), text("/metadata/namespace")).await?;
-        let parameters = PatchParams::apply(FIELD_MANAGER).force();
-        Ok(json!(api.patch(text("/metadata/name"), &parameters, &Patch::Apply(object)).await?))
+        self.apply_as(FIELD_MANAGER, object).await
+    }
+
+    pub(super) async fn apply_as(&self, manager: &str, object: &Value) -> kube::Result<Value> {
+        let id = id_of(object);
+        let api = self.api(text(&object["apiVersion"]), &id.kind, &id.namespace).await?;
+        Ok(json!(api.patch(&id.name, &PatchParams::apply(manager).force(), &Patch::Apply(object)).await?))
     }
 
     pub async fn create_namespace(&self, name: &str) -> kube::Result<Value> {
@@ -164,15 +168,26 @@ impl Objects {
             .header(http::header::CONTENT_TYPE, "application/yaml")
             .body(document.into_bytes())
             .map_err(kube::Error::HttpError)?;
-        let crd: CustomResourceDefinition = self.client.request(request).await?;
-        // A kind enters discovery only once its CRD is established.
-        for version in crd.spec.versions.iter().filter(|version| version.served) {
-            let api_version = format!("{}/{}", crd.spec.group, version.name);
-            while self.api(&api_version, &crd.spec.names.kind, "").await.is_err() {
-                tokio::time::sleep(Duration::from_millis(20)).await;
+        self.await_served(&self.client.request(request).await?).await;
+        Ok(())
+    }
+
+    /// Applies a CRD as the controller would, and waits until it is served.
+    pub(super) async fn define(&self, definition: &Value) -> Result<(), Error> {
+        self.apply_as(APPLY_MANAGER, definition).await?;
+        let timed_out = |_| Error::TimedOut(format!("{} to be established", id_of(definition)));
+        tokio::time::timeout(CRD_DEADLINE, self.await_served(definition)).await.map_err(timed_out)
+    }
+
+    /// A kind enters discovery only once its CRD is established.
+    async fn await_served(&self, definition: &Value) {
+        let spec = &definition["spec"];
+        for version in items(&spec["versions"]).iter().filter(|version| version["served"] == true) {
+            let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+            while self.api(&api_version, text(&spec["names"]["kind"]), "").await.is_err() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
             }
         }
-        Ok(())
     }
 
     /// Whether a GET of `path` succeeds.

@@ -10,8 +10,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::conditions::{Condition, ConditionStatus, Conditions, HEALTHY, READY, RECONCILING};
-use crate::api::names::{KUSTOMIZE_GROUP, REQUESTED_AT, SOURCE_GROUP};
+use super::plan::source_of;
+use super::{id_of, items, text};
+use crate::api::conditions::{
+    Condition, ConditionStatus, Conditions, HEALTHY, PRUNE_HELD, PRUNE_WAITING, READY, RECONCILING,
+};
+use crate::api::names::REQUESTED_AT;
 use crate::manifest::{ObjectId, split_api_version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,22 +53,39 @@ pub struct Progress {
     /// The sources, then the Kustomizations.
     pub items: Vec<Item>,
     pub next: Next,
+    /// Whether some delete or hand-over is still to come, which keeps no Kustomization from being Ready.
+    pub awaits_deletes: bool,
 }
 
 impl Progress {
-    pub fn of(repositories: &[Value], kustomizations: &[Value]) -> Self {
-        let sources: Vec<_> = repositories.iter().map(judge_source).collect();
+    /// `hopeless_check` gives the object that a Kustomization would wait for in vain.
+    pub fn of(
+        sources: &[&Value],
+        kustomizations: &[&Value],
+        hopeless_check: impl Fn(&ObjectId) -> Option<ObjectId>,
+    ) -> Self {
+        let sources: Vec<_> = sources.iter().copied().map(judge_source).collect();
         let mut appliers: Vec<_> = kustomizations.iter().map(|object| judge(object, &sources)).collect();
         let failed = kustomizations.iter().zip(&appliers).filter(|(_, item)| item.state == State::Failed);
-        let failed: Vec<_> = failed.map(|(object, item)| (object, item.id.clone())).collect();
+        let failed: Vec<_> = failed.map(|(object, item)| (*object, item.id.clone())).collect();
+        for (object, item) in kustomizations.iter().zip(&mut appliers) {
+            if let Some(absent) = hopeless_check(&item.id).filter(|_| awaits_health(object, item)) {
+                (item.state, item.cause) =
+                    (State::Failed, format!("it waits for {absent}, which nothing creates"));
+            }
+        }
         fail_waiting_parents(kustomizations, &mut appliers);
         let items = [sources, appliers].concat();
-        Self { next: next(&items, &failed), items }
+        let is_awaited =
+            |wait: &Condition| wait.message.split("; ").any(|it| !it.contains("it is terminating"));
+        let awaits_deletes =
+            kustomizations.iter().any(|it| conditions(it).get(PRUNE_WAITING).is_some_and(is_awaited));
+        Self { next: next(&items, &failed), items, awaits_deletes }
     }
+}
 
-    pub fn succeeded(&self) -> bool {
-        self.items.iter().all(|item| matches!(item.state, State::Ready | State::Suspended))
-    }
+fn awaits_health(object: &Value, item: &Item) -> bool {
+    item.state == State::InProgress && conditions(object).is(HEALTHY, ConditionStatus::Unknown)
 }
 
 fn next(items: &[Item], failed: &[(&Value, ObjectId)]) -> Next {
@@ -89,19 +110,16 @@ fn next(items: &[Item], failed: &[(&Value, ObjectId)]) -> Next {
 
 fn judge_source(object: &Value) -> Item {
     let revision = object["status"]["artifact"]["revision"].as_str().map(Into::into);
-    judge_conditions(id_of(SOURCE_GROUP, object), object, revision)
+    judge_conditions(id_of(object), object, revision)
 }
 
 fn judge(object: &Value, sources: &[Item]) -> Item {
-    let id = id_of(KUSTOMIZE_GROUP, object);
-    let reference = &object["spec"]["sourceRef"];
-    let namespace = reference["namespace"].as_str().unwrap_or(&id.namespace);
-    let source_id =
-        ObjectId::new(SOURCE_GROUP, text(&reference["kind"]), namespace, text(&reference["name"]));
+    let id = id_of(object);
+    let source_id = source_of(object);
     let revision =
         sources.iter().find(|source| source.id == source_id).and_then(|source| source.revision.clone());
     let mut item = judge_conditions(id, object, revision);
-    item.objects = inventory(object).count();
+    item.objects = items(&object["status"]["inventory"]["entries"]).len();
     if item.state == State::Ready
         && item.revision.as_deref().is_some_and(|r| object["status"]["lastAppliedRevision"] != r)
     {
@@ -115,16 +133,17 @@ fn judge_conditions(id: ObjectId, object: &Value, revision: Option<String>) -> I
     let current = |kind| {
         conditions.get(kind).filter(|c| c.observed_generation == object["metadata"]["generation"].as_i64())
     };
+    let is_going = !object["metadata"]["deletionTimestamp"].is_null();
     let (state, cause) = match current(READY) {
         Some(Condition { status: ConditionStatus::False, reason, message, .. })
             if object["spec"]["suspend"] != true =>
         {
             (State::Failed, format!("{reason}: {}", message.trim_end()))
         }
-        _ if !object["metadata"]["deletionTimestamp"].is_null() => {
-            (State::InProgress, "it is being deleted".into())
-        }
-        _ if object["spec"]["suspend"] == true => (State::Suspended, String::new()),
+        // It will stay until somebody approves.
+        _ if is_going && conditions.is_true(PRUNE_HELD) => (State::Suspended, "its deletion is held".into()),
+        _ if is_going => (State::InProgress, "it is being deleted".into()),
+        _ if object["spec"]["suspend"] == true => (State::Suspended, "it is suspended".into()),
         Some(Condition { status: ConditionStatus::True, .. }) => (State::Ready, String::new()),
         Some(ready) => (State::InProgress, current(RECONCILING).unwrap_or(ready).message.clone()),
         None => (State::InProgress, "no controller has answered".into()),
@@ -133,13 +152,12 @@ fn judge_conditions(id: ObjectId, object: &Value, revision: Option<String>) -> I
 }
 
 /// A parent that waits for the health of a failed child would only run into its timeout.
-fn fail_waiting_parents(kustomizations: &[Value], items: &mut [Item]) {
+fn fail_waiting_parents(kustomizations: &[&Value], items: &mut [Item]) {
     loop {
         let failed: HashSet<_> =
             items.iter().filter(|item| item.state == State::Failed).map(|item| item.id.clone()).collect();
         let doomed = kustomizations.iter().zip(&mut *items).find_map(|(object, item)| {
-            let waits =
-                item.state == State::InProgress && conditions(object).is(HEALTHY, ConditionStatus::Unknown);
+            let waits = awaits_health(object, item);
             let child = waits.then(|| health_checks(object).into_iter().find(|id| failed.contains(id)))??;
             Some((item, child))
         });
@@ -150,9 +168,7 @@ fn fail_waiting_parents(kustomizations: &[Value], items: &mut [Item]) {
 
 fn health_checks(object: &Value) -> Vec<ObjectId> {
     if object["spec"]["wait"] == true {
-        return inventory(object)
-            .filter_map(|entry| ObjectId::from_inventory_id(text(&entry["id"])).ok())
-            .collect();
+        return inventory(object).collect();
     }
     let checks = object["spec"]["healthChecks"].as_array().into_iter().flatten();
     let id = |check: &Value| {
@@ -162,25 +178,13 @@ fn health_checks(object: &Value) -> Vec<ObjectId> {
     checks.map(id).collect()
 }
 
-fn inventory(object: &Value) -> impl Iterator<Item = &Value> {
-    object["status"]["inventory"]["entries"].as_array().into_iter().flatten()
+pub fn inventory(object: &Value) -> impl Iterator<Item = ObjectId> {
+    let entries = items(&object["status"]["inventory"]["entries"]).iter();
+    entries.flat_map(|entry| ObjectId::from_inventory_id(text(&entry["id"])))
 }
 
-fn conditions(object: &Value) -> Conditions {
+pub fn conditions(object: &Value) -> Conditions {
     Conditions::deserialize(&object["status"]["conditions"]).unwrap_or_default()
-}
-
-fn id_of(group: &str, object: &Value) -> ObjectId {
-    ObjectId::new(
-        group,
-        text(&object["kind"]),
-        text(&object["metadata"]["namespace"]),
-        text(&object["metadata"]["name"]),
-    )
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -188,6 +192,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::api::names::KUSTOMIZE_GROUP;
+    use crate::sandbox::{KUSTOMIZE_API, SOURCE_API};
 
     fn condition(kind: &str, status: &str) -> Value {
         json!({
@@ -198,6 +204,7 @@ mod tests {
 
     fn source(revision: &str) -> Value {
         json!({
+            "apiVersion": SOURCE_API,
             "kind": "GitRepository",
             "metadata": {"namespace": "ns", "name": "git", "generation": 1},
             "status": {"conditions": [condition(READY, "True")], "artifact": {"revision": revision}},
@@ -206,6 +213,7 @@ mod tests {
 
     fn kustomization(name: &str, ready: &str) -> Value {
         json!({
+            "apiVersion": KUSTOMIZE_API,
             "kind": "Kustomization",
             "metadata": {"namespace": "ns", "name": name, "generation": 1},
             "spec": {"sourceRef": {"kind": "GitRepository", "name": "git"}},
@@ -223,7 +231,11 @@ mod tests {
     }
 
     fn next_at(revision: &str, kustomizations: &[Value]) -> Next {
-        Progress::of(&[source(revision)], kustomizations).next
+        progress_at(revision, kustomizations).next
+    }
+
+    fn progress_at(revision: &str, kustomizations: &[Value]) -> Progress {
+        Progress::of(&[&source(revision)], &Vec::from_iter(kustomizations), |_| None)
     }
 
     /// Plays the session's request and the controller's answer for the first Kustomization.
@@ -231,7 +243,7 @@ mod tests {
         let Next::Confirm { token, failed } = next_at("one", kustomizations) else {
             panic!("nothing to confirm")
         };
-        assert_eq!(failed, [id_of(KUSTOMIZE_GROUP, &kustomizations[0])]);
+        assert_eq!(failed, [id_of(&kustomizations[0])]);
         kustomizations[0]["metadata"]["annotations"] = json!({REQUESTED_AT: token});
         assert_eq!(next_at("one", kustomizations), Next::Wait);
         kustomizations[0]["status"]["lastHandledReconcileAt"] = token.into();
@@ -252,8 +264,8 @@ mod tests {
         assert_eq!(next_at("one", &all), Next::Wait);
         all[1] = kustomization("sibling", "True");
         confirm_first(&mut all);
-        let progress = Progress::of(&[source("one")], &all);
-        assert!(!progress.succeeded());
+        let progress = progress_at("one", &all);
+        assert_eq!(progress.items[1].state, State::Failed);
         assert_eq!((progress.next, &*progress.items[1].cause), (Next::Settled, "Reason: message"));
     }
 
@@ -273,7 +285,7 @@ mod tests {
             waiting_parent("middle", "leaf"),
         ];
         confirm_first(&mut all);
-        let progress = Progress::of(&[source("one")], &all);
+        let progress = progress_at("one", &all);
         assert_eq!(progress.next, Next::Settled);
         assert_eq!(progress.items[2].cause, "it waits for Kustomization/ns/middle, which has failed");
     }
@@ -282,7 +294,7 @@ mod tests {
     fn a_suspended_kustomization_is_neither_awaited_nor_a_failure() {
         let mut suspended = kustomization("app", "False");
         suspended["spec"]["suspend"] = true.into();
-        let progress = Progress::of(&[source("two")], &[suspended]);
-        assert!(progress.succeeded() && progress.next == Next::Settled);
+        let progress = progress_at("two", &[suspended]);
+        assert_eq!((progress.items[1].state, progress.next), (State::Suspended, Next::Settled));
     }
 }

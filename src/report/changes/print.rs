@@ -3,7 +3,7 @@
 use anstyle::Style;
 
 use super::{Action, Changes, Section};
-use crate::report::text::{BLUE, BOLD, FAINT, GREEN, RED, YELLOW, inert, line};
+use crate::report::text::{BLUE, BOLD, FAINT, GREEN, RED, YELLOW, fence, inert, line};
 
 /// With the mark of its line, its verb and its style.
 const ACTIONS: [(Action, char, &str, Style); 7] = [
@@ -84,8 +84,7 @@ impl Changes {
             let lines = Vec::from_iter(section.lines().into_iter().map(|(_, line)| line));
             let (body, title) = (lines.join("\n"), html(&section.title()));
 
-            // No text may end the block early.
-            let fence = "`".repeat(body.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+            let fence = fence(&body);
             let open = if lines.len() <= LINES_UNFOLDED { " open" } else { "" };
             text += &format!(
                 "\n<details{open}><summary><code>{title}</code></summary>\n\n{fence}diff\n{body}\n{fence}\n\n</details>\n"

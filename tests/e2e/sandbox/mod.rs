@@ -1,3 +1,6 @@
+mod changes;
+mod verdicts;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -9,7 +12,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{GitServer, LOCKSTEP, eventually, repository_path, shared_path};
+use crate::support::{GitServer, LOCKSTEP, Registry, eventually, repository_path, shared_path};
 
 /// A running `lockstep sandbox`, with a `TMPDIR` of its own.
 struct Sandbox {
@@ -56,6 +59,13 @@ impl Sandbox {
         assert_eq!(fs::read_dir(self.scratch.path().join("tmp")).unwrap().count(), 0);
     }
 
+    /// What `-o json` has printed.
+    fn findings(&self) -> Value {
+        let log = self.process.log();
+        let start = log.find("\n{\n").unwrap_or_else(|| panic!("no JSON in:\n{log}"));
+        serde_json::Deserializer::from_str(&log[start..]).into_iter().next().unwrap().unwrap()
+    }
+
     /// Through the kubeconfig whose path it prints.
     async fn connect(&self) -> Objects {
         self.wait_for("There is no kubelet").await;
@@ -94,8 +104,9 @@ fn kustomization(name: &str, mut spec: Value) -> String {
     spec["path"] = name.into();
     spec["interval"] = "1h".into();
     spec["prune"] = true.into();
-    spec["sourceRef"] =
-        json!({"kind": "GitRepository", "name": spec["sourceRef"]["name"].as_str().unwrap_or(ROOT)});
+    for (field, default) in [("kind", "GitRepository"), ("name", ROOT)] {
+        spec["sourceRef"][field] = spec["sourceRef"][field].as_str().unwrap_or(default).into();
+    }
     let metadata = json!({"namespace": ROOT, "name": name});
     json!({"apiVersion": KUSTOMIZE_API, "kind": "Kustomization", "metadata": metadata, "spec": spec})
         .to_string()
@@ -112,9 +123,9 @@ fn own_git_repository() -> String {
 async fn the_examples_become_ready_in_the_order_of_their_dependency() {
     let mut sandbox = Sandbox::start(repository_path("examples"), &["--path", "clusters/demo"]);
     let ready = [
-        "Ready Kustomization/flux-system/flux-system (2 objects)",
-        "Ready Kustomization/flux-system/staging (4 objects)",
-        "Ready Kustomization/flux-system/production (5 objects)",
+        "passed Kustomization/flux-system/flux-system (2 objects)",
+        "passed Kustomization/flux-system/staging (4 objects)",
+        "passed Kustomization/flux-system/production (5 objects)",
         "workloads are marked as rolled out",
     ];
     sandbox.expect_exit(0, &ready).await;
@@ -134,7 +145,7 @@ async fn real_applications_become_ready() {
     for (name, objects) in applications {
         let arguments = ["--path", "kustomize", "--target-namespace", "shop", "--once"];
         let mut sandbox = Sandbox::start(unpacked.path().join(name).join("in"), &arguments);
-        let ready = format!("Ready Kustomization/flux-system/flux-system ({objects} objects)");
+        let ready = format!("passed Kustomization/flux-system/flux-system ({objects} objects)");
         sandbox.expect_exit(0, &[&ready, "created Deployment/shop/"]).await;
     }
 }
@@ -163,7 +174,7 @@ async fn every_kind_of_workload_passes_its_health_check() {
         ("app/all.yaml", documents.join("---\n")),
     ]);
     Sandbox::start(&source, &["--path", "root"])
-        .expect_exit(0, &["Ready Kustomization/flux-system/app (7 objects)"])
+        .expect_exit(0, &["passed Kustomization/flux-system/app (7 objects)"])
         .await;
 }
 
@@ -184,25 +195,30 @@ async fn failures_end_it_with_their_causes_while_a_passing_one_is_retried() {
         ("late/namespace.yaml", namespace.to_string()),
     ]);
     let texts = [
-        "FAILED Kustomization/flux-system/broken\nBuildFailed: ",
-        "typo.yaml",
-        "FAILED Kustomization/flux-system/parent\nit waits for Kustomization/flux-system/broken",
-        "FAILED Kustomization/flux-system/dependant\nDependencyNotReady: ",
+        "FAILED Kustomization/flux-system/broken\nbroken/typo.yaml:2: ",
+        "FAILED Kustomization/flux-system/parent\nroot/parent.yaml:1: it waits for Kustomization/flux-system/broken",
+        "not checked Kustomization/flux-system/dependant\nit waits for Kustomization/flux-system/broken",
         "FAILED Kustomization/flux-system/cycle\n",
-        "Ready Kustomization/flux-system/early",
+        "passed Kustomization/flux-system/early",
     ];
     Sandbox::start(&source, &["--path", "root"]).expect_exit(1, &texts).await;
 }
 
 #[tokio::test]
 async fn it_gives_up_on_a_wait_that_nothing_will_end() {
-    let absent = json!({"apiVersion": "v1", "kind": "Secret", "namespace": "default", "name": "absent"});
+    let waiting_for = |name| json!({"healthChecks": [{"apiVersion": KUSTOMIZE_API, "kind": "Kustomization", "namespace": ROOT, "name": name}]});
     let source = folder(&[
-        ("root/app.yaml", kustomization("app", json!({"healthChecks": [absent]}))),
-        ("app/settings.yaml", config_map("default", "settings")),
+        ("root/a.yaml", kustomization("a", waiting_for("b"))),
+        ("root/b.yaml", kustomization("b", waiting_for("a"))),
+        ("a/settings.yaml", config_map("default", "a")),
+        ("b/settings.yaml", config_map("default", "b")),
     ]);
-    let mut sandbox = Sandbox::start(&source, &["--path", "root", "--timeout", "15s"]);
-    sandbox.expect_exit(1, &["UNFINISHED Kustomization/flux-system/app"]).await;
+    let mut sandbox = Sandbox::start(&source, &["--timeout", "15s"]);
+    let texts =
+        ["FAILED Kustomization/flux-system/a\nroot/a.yaml:1: it did not finish", "no progress for 15s"];
+    sandbox.expect_exit(1, &texts).await;
+    let mut sandbox = Sandbox::start(&source, &["--deadline", "1s"]);
+    sandbox.expect_exit(1, &["did not finish within 1s"]).await;
 }
 
 #[tokio::test]
@@ -211,6 +227,7 @@ async fn saving_a_file_is_a_revision_whatever_spec_the_repository_gives_its_sour
         folder(&[("source.yaml", own_git_repository()), ("first.yaml", config_map("default", "first"))]);
     let mut sandbox = Sandbox::start(&source, &["--watch"]);
     let objects = sandbox.connect().await;
+    sandbox.wait_for("Dashboard: http://127.0.0.1:").await;
     sandbox.wait_for("Save a file").await;
 
     fs::write(source.path().join("first.yaml"), config_map("default", "second")).unwrap();
@@ -252,21 +269,49 @@ async fn a_git_url_is_followed_on_its_default_branch_unless_another_is_named() {
     Sandbox::start(server.url(), &["--branch", "main"])
         .expect_exit(0, &["created ConfigMap/default/main"])
         .await;
-    let failed = ["FAILED GitRepository/flux-system/flux-system", "refs/heads/absent"];
+    let failed = ["the repository has no reference 'refs/heads/absent'"];
     Sandbox::start(server.url(), &["--branch", "absent"]).expect_exit(1, &failed).await;
 }
 
 #[tokio::test]
-async fn a_git_repository_that_a_folder_declares_is_fetched() {
+async fn with_fetch_the_sources_and_bases_that_a_folder_names_are_fetched() {
     let server = GitServer::start();
-    server.commit(&[("app/settings.yaml", Some(&config_map("default", "remote")))]);
-    let spec = json!({"url": server.url(), "interval": "1h", "ref": {"branch": "main"}});
-    let metadata = json!({"namespace": ROOT, "name": "other"});
-    let repository =
-        json!({"apiVersion": SOURCE_API, "kind": "GitRepository", "metadata": metadata, "spec": spec});
-    let app = kustomization("app", json!({"sourceRef": {"name": "other"}}));
-    let source = folder(&[("other.yaml", repository.to_string()), ("app.yaml", app)]);
-    Sandbox::start(&source, &[]).expect_exit(0, &["created ConfigMap/default/remote"]).await;
+    let custom = "apiVersion: a.test/v1\nkind: Widget\nmetadata: {namespace: default, name: of-git}";
+    let base = config_map("default", "of-base");
+    server.commit(&[
+        ("app/widget.yaml", Some(custom)),
+        ("base/kustomization.yaml", Some("resources: [settings.yaml]")),
+        ("base/settings.yaml", Some(&base)),
+    ]);
+    let source = |kind: &str, name: &str, mut spec: Value| {
+        spec["interval"] = "1h".into();
+        let metadata = json!({"namespace": ROOT, "name": name});
+        json!({"apiVersion": SOURCE_API, "kind": kind, "metadata": metadata, "spec": spec}).to_string()
+    };
+    let git =
+        |name, branch| source("GitRepository", name, json!({"url": server.url(), "ref": {"branch": branch}}));
+    let mut files = vec![
+        ("root/git.yaml", git("git", "main")),
+        ("root/unused.yaml", git("unused", "absent")),
+        ("root/app.yaml", kustomization("app", json!({"sourceRef": {"name": "git"}, "wait": true}))),
+        ("root/overlay.yaml", kustomization("overlay", json!({}))),
+        ("overlay/kustomization.yaml", format!("resources: ['{}//base?ref=main']", server.url())),
+    ];
+    let mut texts =
+        vec!["created Widget/default/of-git", "created ConfigMap/default/of-base", "0 not checked"];
+    let registry = Registry::start().await;
+    if let Some(registry) = &registry {
+        registry
+            .push("packed", "latest", &[&[("packed/settings.yaml", &config_map("default", "of-oci"))]])
+            .await;
+        let spec = json!({"url": format!("oci://{}/packed", registry.address), "insecure": true});
+        files.push(("root/oci.yaml", source("OCIRepository", "oci", spec)));
+        let reference = json!({"sourceRef": {"kind": "OCIRepository", "name": "oci"}});
+        files.push(("root/packed.yaml", kustomization("packed", reference)));
+        texts.push("created ConfigMap/default/of-oci");
+    }
+    let source = folder(&files);
+    Sandbox::start(&source, &["--fetch"]).expect_exit(0, &texts).await;
 }
 
 #[tokio::test]
@@ -276,6 +321,8 @@ async fn a_wrong_source_is_refused_before_anything_starts() {
     for (source, arguments, cause) in [
         (absent.as_path(), &[][..], "absent is neither a folder nor an HTTP(S) URL"),
         (source.path(), &["--branch", "main"], "--branch needs a Git URL"),
+        (source.path(), &["--from", "main"], "cannot read the repository at main"),
+        (source.path(), &["--crds", "absent"], "absent: No such file"),
         (Path::new(&empty.url()), &[], "cannot find the default branch"),
     ] {
         let mut sandbox = Sandbox::start(source, arguments);

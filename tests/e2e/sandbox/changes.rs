@@ -1,0 +1,58 @@
+//! `--from`: what the working tree does to a cluster that an earlier commit has made.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::verdicts::{deployment, object};
+use super::{Sandbox, kustomization};
+use crate::support::GitServer;
+
+#[tokio::test]
+async fn a_change_is_reported_and_an_immutable_field_or_a_lost_volume_fails_it() {
+    let settings = |name: &str, rest| object("v1", "ConfigMap", &format!("default/{name}"), rest);
+    let plain = |name| settings(name, json!({}));
+    let sized = |size: &str| settings("sized", json!({"data": {"size": size}}));
+    let password =
+        |text: &str| object("v1", "Secret", "default/login", json!({"stringData": {"password": text}}));
+    let claim = |key, size: &str| {
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
+        object("v1", "PersistentVolumeClaim", key, json!({"spec": spec}))
+    };
+    let guarded =
+        settings("guarded", json!({"metadata": {"annotations": {"lockstep.dev/prune": "confirm"}}}));
+    let root = ["app", "other", "web"].map(|name| kustomization(name, json!({})) + "\n---\n").concat();
+    let before = [plain("same"), plain("old"), plain("moved"), guarded, sized("1"), password("first-canary")];
+    let volumes = claim("default/data", "1Gi") + &claim("default/grown", "1Gi");
+    let server = GitServer::start();
+    server.commit(&[
+        ("root/all.yaml", Some(&root)),
+        ("app/all.yaml", Some(&(before.concat() + &volumes))),
+        ("other/all.yaml", Some(&plain("other"))),
+        ("web/all.yaml", Some(&deployment("web"))),
+    ]);
+    let after =
+        [plain("same"), plain("new"), sized("2"), password("second-canary"), claim("default/grown", "2Gi")];
+    for (path, content) in [
+        ("app/all.yaml", after.concat()),
+        ("other/all.yaml", plain("other") + &plain("moved")),
+        ("web/all.yaml", deployment("web").replace("app: web", "app: shop")),
+    ] {
+        fs::write(server.work_tree().join(path), content).unwrap();
+    }
+    let mut sandbox = Sandbox::start(server.work_tree(), &["--from", "HEAD", "-o", "markdown"]);
+    let texts = [
+        "1 to create, 3 to change, 2 to prune, 1 to hand over, 1 to hold",
+        "+ create ConfigMap/default/new",
+        "~ change ConfigMap/default/sized\ndata.size\n- 1\n+ 2\n",
+        "- prune ConfigMap/default/old",
+        "> hand over ConfigMap/default/moved: to Kustomization/flux-system/other",
+        "! hold ConfigMap/default/guarded: ",
+        "FAILED Kustomization/flux-system/web\nweb/all.yaml:8: Deployment/default/web",
+        "field is immutable",
+        "FAILED PersistentVolumeClaim/default/data\napp/all.yaml:13: the change deletes it",
+        "3 passed, 1 failed, 0 not checked here. Other failures: 1.",
+    ];
+    sandbox.expect_exit(1, &texts).await;
+    assert!(!sandbox.output().contains("canary"));
+}
