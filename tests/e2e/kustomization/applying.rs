@@ -139,11 +139,16 @@ async fn take_artifacts_from_each_kind(gates: &str) {
         .await
         .failure("ArtifactFailed", r#""lost" not found"#)
         .await;
-    for (kind, plural) in [
-        ("OCIRepository", "ocirepositories"),
-        ("Bucket", "buckets"),
-        ("ExternalArtifact", "externalartifacts"),
-    ] {
+    let revision = rig.commit_objects("image", &[config_map("image", "1")]).await;
+    let app = rig.create("image", json!({"sourceRef": {"kind": "OCIRepository"}})).await;
+    let spec = json!({"spec": {"url": "oci://registry.test/app", "interval": "1h"}});
+    rig.cluster.apply(object(SOURCE_API, "OCIRepository", "repo", spec)).await;
+    let repository = rig.cluster.get(SOURCE_API, "GitRepository", NS, "repo").await.unwrap();
+    let status = json!({"artifact": repository["status"]["artifact"]});
+    rig.cluster.patch_status(SOURCE_API, "OCIRepository", NS, "repo", status).await;
+    app.ready_at(&revision).await;
+
+    for (kind, plural) in [("Bucket", "buckets"), ("ExternalArtifact", "externalartifacts")] {
         let revision = rig.commit_objects(plural, &[config_map(plural, "1")]).await;
         let app = rig.create(plural, json!({"sourceRef": {"kind": kind}})).await;
         app.failure("ArtifactFailed", "no matches for kind").await;
