@@ -16,7 +16,8 @@ const OPAQUE: &str = ".wh..wh..opq";
 /// As on Linux.
 const MOST_LINKS_FOLLOWED: usize = 40;
 
-/// The lowest layer comes first. A link to a file becomes a copy of it, and other links are left out.
+/// The lowest layer comes first. A link to a file becomes a copy of it, and one to a directory is left out.
+/// One that leads nowhere stays and cannot be read: dropping it would prune its objects.
 pub(super) fn flatten(layers: Vec<impl Read>, limits: Limits) -> Result<ArtifactTree, UnpackError> {
     let mut unpacker = Unpacker::new(Archive::ImageLayer, limits)?;
     let mut indexes = Vec::new();
@@ -33,12 +34,13 @@ pub(super) fn flatten(layers: Vec<impl Read>, limits: Limits) -> Result<Artifact
     let merged = merge(&indexes).map_err(conflict)?;
     let mut tree = unpacker.finish(merged.index)?;
     let links = Links { tree: &tree, parents: &merged.parents };
-    let targets = merged.links.iter().map(|&(parent, name)| links.file_at(parent, name));
+    let targets = merged.links.iter().map(|&(parent, name)| links.follow(parent, name));
     let targets: Vec<_> = targets.collect::<io::Result<_>>().map_err(UnpackError::Scratch)?;
     for ((parent, name), target) in merged.links.into_iter().zip(targets) {
         match target {
-            Some(file) => tree.index.add_file_to(parent, name, file).map_err(conflict)?,
-            None => tree.index.remove_file(parent, name),
+            Some(Node::File(file)) => tree.index.add_file_to(parent, name, file).map_err(conflict)?,
+            Some(Node::Directory(_)) => tree.index.remove_file(parent, name),
+            None => {}
         }
     }
     Ok(tree)
@@ -111,8 +113,8 @@ struct Links<'a> {
 }
 
 impl Links<'_> {
-    /// The file that a name leads to. No target can leave the image.
-    fn file_at(&self, mut directory: usize, name: &str) -> io::Result<Option<Extent>> {
+    /// What a name leads to. No target can leave the image.
+    fn follow(&self, mut directory: usize, name: &str) -> io::Result<Option<Node>> {
         let (mut steps, mut followed) = (vec![name.to_owned()], 0);
         while let Some(step) = steps.pop() {
             match (step.as_str(), self.tree.index.child(directory, &step)) {
@@ -120,7 +122,7 @@ impl Links<'_> {
                 ("..", _) => directory = self.parents.get(&directory).copied().unwrap_or(0),
                 (_, Some(Node::Directory(number))) => directory = number,
                 (_, Some(Node::File(file))) if file.role != Role::Link => {
-                    return Ok(steps.is_empty().then_some(file));
+                    return Ok(steps.is_empty().then_some(Node::File(file)));
                 }
                 (_, Some(Node::File(link)))
                     if followed < MOST_LINKS_FOLLOWED && link.size <= MAX_PATH_BYTES as u64 =>
@@ -130,10 +132,10 @@ impl Links<'_> {
                         (if target.starts_with('/') { 0 } else { directory }, followed + 1);
                     steps.extend(target.rsplit('/').map(str::to_owned));
                 }
-                _ => break,
+                _ => return Ok(None),
             }
         }
-        Ok(None)
+        Ok(Some(Node::Directory(directory)))
     }
 }
 
@@ -169,7 +171,10 @@ mod tests {
     fn files(tree: &ArtifactTree, directory: &str) -> Vec<String> {
         let describe = |(name, kind)| match format!("{directory}{name}") {
             path if kind == EntryKind::Directory => files(tree, &format!("{path}/")),
-            path => vec![format!("{path}={}", String::from_utf8(tree.read(&path).unwrap()).unwrap())],
+            path => vec![match tree.read(&path) {
+                Ok(content) => format!("{path}={}", String::from_utf8(content).unwrap()),
+                Err(error) => format!("{path}:{:?}", error.kind()),
+            }],
         };
         tree.list(directory).unwrap().into_iter().flat_map(describe).collect()
     }
@@ -195,9 +200,12 @@ mod tests {
     }
 
     #[test]
-    fn a_link_to_a_file_is_a_copy_and_no_link_leads_out_or_round() {
+    fn a_link_to_a_file_is_a_copy_and_one_that_leads_out_or_round_fails_when_read() {
         assert_eq!(flattened(&["d/a=1 e/b>../d/a e/c+d/a f>/g/a g>d", "d/a=2"]), "d/a=2 e/b=2 e/c=2 f=2");
-        assert_eq!(flattened(&["a=1 z=1", "a>../../etc/passwd b>c c>b d>z/x"]), "z=1");
+        assert_eq!(
+            flattened(&["a=1 z=1", "a>../../etc/passwd b>c c>b d>z/x"]),
+            "a:Other b:Other c:Other d:Other z=1"
+        );
     }
 
     #[test]

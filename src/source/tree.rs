@@ -23,7 +23,7 @@ pub(super) struct Extent {
 pub(super) enum Role {
     Plain,
     Executable,
-    /// Its content is its target. Only the layers of an image have these, until they are merged.
+    /// Its content is its target. Once the layers of an image are merged, only broken ones are left.
     Link,
 }
 
@@ -143,6 +143,9 @@ impl ArtifactTree {
 
     fn extent(&self, path: &str) -> io::Result<Extent> {
         match self.index.find(path) {
+            Some(Node::File(Extent { role: Role::Link, .. })) => {
+                Err(io::Error::other("it is a link that leads to no file of the image"))
+            }
             Some(Node::File(extent)) => Ok(extent),
             Some(Node::Directory(_)) | None => Err(io::ErrorKind::NotFound.into()),
         }
