@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use axum::serve::Listener;
-use tokio::io::{AsyncWriteExt, DuplexStream, copy, sink};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, copy, sink};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -16,6 +16,8 @@ const MOST_CONNECTIONS: usize = 64;
 /// GitHub and GitLab wait no longer for an answer.
 const LIFETIME: Duration = Duration::from_secs(10);
 const BUFFER_BYTES: usize = 16 << 10;
+/// The server would speak it, and then one connection could hold hundreds of bodies at once.
+const START_OF_HTTP_2: [u8; 3] = *b"PRI";
 
 /// When it is full, a newcomer is not turned away: an older connection is closed. So idle and slow
 /// connections cost a real push nothing.
@@ -53,8 +55,14 @@ impl Listener for Door {
     }
 }
 
-async fn carry(mut outside: TcpStream, inside: DuplexStream) -> io::Result<()> {
+async fn carry(mut outside: TcpStream, mut inside: DuplexStream) -> io::Result<()> {
     outside.set_nodelay(true)?;
+    let mut start = [0; START_OF_HTTP_2.len()];
+    outside.read_exact(&mut start).await?;
+    if start == START_OF_HTTP_2 {
+        return Ok(());
+    }
+    inside.write_all(&start).await?;
     let ((mut from_caller, mut to_caller), (mut from_server, mut to_server)) =
         (outside.split(), tokio::io::split(inside));
     let request = async {
@@ -82,6 +90,19 @@ fn first_to_go(peers: &[IpAddr]) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn only_http_1_reaches_the_server() {
+        let mut door = Door::new(TcpListener::bind("127.0.0.1:0").await.unwrap());
+        for (sent, passed) in [("PRI * HTTP/2.0\r\n", ""), ("POST /hook", "POST /hook")] {
+            let mut caller = TcpStream::connect(door.local_addr().unwrap()).await.unwrap();
+            caller.write_all(sent.as_bytes()).await.unwrap();
+            caller.shutdown().await.unwrap();
+            let mut received = String::new();
+            door.accept().await.0.read_to_string(&mut received).await.unwrap();
+            assert_eq!(received, passed);
+        }
+    }
 
     #[test]
     fn a_crowd_from_one_address_pushes_out_only_itself() {
