@@ -4,18 +4,20 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io};
 
-/// The starts of the names of the functions that every running controller calls.
-const HOT_FUNCTIONS: &str = "src/hot_functions.txt";
+/// The starts of the names of the functions that `lockstep build` calls, and of those that every controller does.
+const HOT_FUNCTIONS: [&str; 2] = ["src/build_functions.txt", "src/hot_functions.txt"];
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed={HOT_FUNCTIONS}");
+    for list in HOT_FUNCTIONS {
+        println!("cargo::rerun-if-changed={list}");
+    }
     let is_native = variable("HOST") == variable("TARGET");
     if variable("PROFILE") != "release" || variable("CARGO_CFG_TARGET_OS") != "linux" || !is_native {
         return Ok(());
     }
     let folder = Path::new(&variable("OUT_DIR")).to_owned();
     let script = folder.join("hot.ld");
-    fs::write(&script, linker_script(&fs::read_to_string(HOT_FUNCTIONS)?))?;
+    fs::write(&script, linker_script()?)?;
     let arguments = [
         format!("-T{}", script.display()),
         // The loader reads every relocation, and packed they take far fewer pages.
@@ -32,10 +34,16 @@ fn main() -> io::Result<()> {
 }
 
 /// Linux maps code 64 KiB at a time, so scattered functions would bring most of the binary with them.
-fn linker_script(functions: &str) -> String {
-    let names = functions.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let sections: String = names.map(|name| format!("  .text.{name}* .text.unlikely.{name}*\n")).collect();
-    format!("SECTIONS {{ .text.hot : {{ *(\n{sections}) }} }} INSERT BEFORE .text;\n")
+fn linker_script() -> io::Result<String> {
+    let mut groups = String::new();
+    for list in HOT_FUNCTIONS {
+        let functions = fs::read_to_string(list)?;
+        let names = functions.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let sections: String =
+            names.map(|name| format!("  .text.{name}* .text.unlikely.{name}*\n")).collect();
+        groups += &format!("*(\n{sections}) ");
+    }
+    Ok(format!("SECTIONS {{ .text.hot : {{ {groups}}} }} INSERT BEFORE .text;\n"))
 }
 
 /// Whether a program that is linked as ours will be, and with this argument too, runs and unwinds.

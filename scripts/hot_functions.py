@@ -1,4 +1,4 @@
-"""Usage: hot_functions.py PROGRAM PROFILE... > src/hot_functions.txt
+"""Usage: hot_functions.py PROGRAM PROFILE... > LIST
 
 Lists the functions of a release binary that callgrind saw it call. docs/architecture.md has the steps.
 """
