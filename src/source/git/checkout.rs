@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::Snapshot;
 use super::snapshot::Node;
 use crate::kustomize::Checkout;
-use crate::manifest::{EntryKind, FileTree};
+use crate::manifest::{EntryKind, FileTree, check_file_size};
 use crate::source::limits::MAX_PATH_BYTES;
 
 /// As on Linux.
@@ -21,6 +21,7 @@ const UNFETCHED: &str = "unsupported: Git submodules in a remote base, or that .
 pub struct CommitFiles {
     pub commit: String,
     reader: Mutex<Reader>,
+    largest_read: u64,
 }
 
 struct Reader {
@@ -33,7 +34,15 @@ impl From<Snapshot> for CommitFiles {
         Self {
             commit: snapshot.commit.clone(),
             reader: Mutex::new(Reader { snapshot, directories: HashMap::new() }),
+            largest_read: u64::MAX,
         }
+    }
+}
+
+impl CommitFiles {
+    /// A larger file is refused before it is decoded.
+    pub fn with_largest_read(self, largest_read: u64) -> Self {
+        Self { largest_read, ..self }
     }
 }
 
@@ -70,8 +79,11 @@ impl Reader {
                         return Err(io::Error::other("too many links"));
                     }
                     link @ Node { kind: Mode::Link, .. } => {
+                        if self.snapshot.size(link)? > MAX_PATH_BYTES as u64 {
+                            return Err(outside());
+                        }
                         let target = self.snapshot.read(link)?;
-                        if target.starts_with(b"/") || target.len() > MAX_PATH_BYTES {
+                        if target.starts_with(b"/") {
                             return Err(outside());
                         }
                         ahead.extend(String::from_utf8_lossy(&target).rsplit('/').map(String::from));
@@ -98,6 +110,7 @@ impl FileTree for CommitFiles {
     fn read(&self, path: &str) -> io::Result<Vec<u8>> {
         let mut reader = self.reader.lock();
         let (file, _) = reader.resolve(path)?;
+        check_file_size(reader.snapshot.size(file)?, self.largest_read)?;
         reader.snapshot.read(file)
     }
 

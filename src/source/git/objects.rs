@@ -14,6 +14,7 @@ use gix::objs::tree::{EntryKind, EntryRef};
 use gix::objs::{CommitRefIter, Data, Kind, TagRefIter, TreeRefIter};
 use gix::odb::pack::Bundle;
 use gix::odb::pack::cache::DecodeEntry;
+use gix::odb::pack::data::decode::header::ResolvedBase;
 use gix::{ObjectId, oid};
 
 use super::Error;
@@ -130,6 +131,20 @@ impl Reader {
             Some(kind) => Err(io::Error::other(format!("object {id} is a {kind}, not a {expected}"))),
             None => Err(not_sent(&id)),
         }
+    }
+
+    /// Decodes only headers.
+    pub fn size(&self, id: &oid) -> io::Result<u64> {
+        if let Some(&(.., size)) = self.objects.later.as_ref().and_then(|later| later.extents.get(id)) {
+            return Ok(size as u64);
+        }
+        let Bundle { pack, index } = &*self.objects.pack;
+        let entry =
+            |id: &oid| index.lookup(id).map(|at| pack.entry(index.pack_offset_at_index(at))).transpose();
+        let own = entry(id).map_err(io::Error::other)?.ok_or_else(|| not_sent(id))?;
+        let inflate = &mut self.decoder.borrow_mut().0;
+        let header = pack.decode_header(own, inflate, &|base| Ok(entry(base)?.map(ResolvedBase::InPack)));
+        Ok(header.map_err(io::Error::other)?.object_size)
     }
 
     fn find(&self, id: &oid, data: &mut Vec<u8>) -> io::Result<Option<Kind>> {

@@ -141,6 +141,10 @@ impl Snapshot {
         Ok(children.collect())
     }
 
+    pub(super) fn size(&self, file: Node) -> io::Result<u64> {
+        self.repositories[file.repository].reader.size(&file.id)
+    }
+
     pub(super) fn read(&self, file: Node) -> io::Result<Vec<u8>> {
         self.repositories[file.repository].reader.read(file.id, ObjectKind::Blob)
     }
