@@ -12,7 +12,7 @@ use super::ledger::{Item, Ledger};
 use super::order::{Stage, by_rank, is_crd, rank};
 use super::repair::Need;
 
-use super::{Change, DriftMode, Failure, Inventory, Target};
+use super::{Action, Change, DriftMode, Failure, Inventory, Target};
 use crate::listing::abridged;
 use crate::manifest::ObjectId;
 
@@ -51,7 +51,7 @@ struct Applying<'a, J> {
     target: &'a Target<'a>,
     journal: &'a mut J,
     inventory: &'a mut Inventory,
-    /// Entries that this run recorded ahead, and whose objects it has not yet tried to write.
+    /// Entries that this run recorded ahead, and whose objects may not be ours.
     recorded_ahead: HashSet<String>,
     changes: Vec<Change>,
     failures: Vec<Failure>,
@@ -159,7 +159,7 @@ impl Ledger {
             let writes = self.check_stage(run.target, range.clone(), needs, &mut failures).await;
             run.note(failures)?;
             if !writes.is_empty() {
-                self.record(run).await?;
+                self.record(run, &writes).await?;
                 self.write_stage(run, stage, writes).await?;
             }
             if awaits_stages && stage.is_awaited() {
@@ -246,8 +246,17 @@ impl Ledger {
         writes
     }
 
-    async fn record<J: Journal>(&self, run: &mut Applying<'_, J>) -> Result<(), Stop<J::Error>> {
-        for (id, version) in self.inventory() {
+    async fn record<J: Journal>(
+        &self,
+        run: &mut Applying<'_, J>,
+        writes: &[(usize, Write)],
+    ) -> Result<(), Stop<J::Error>> {
+        // Where an entry alone lets a prune delete an object, one that may yet be skipped must get none.
+        let entries = match run.target.owner.dialect.deletion.takes_unmarked {
+            true => writes.iter().map(|(index, _)| self.entry(&self.items[*index])).collect(),
+            false => self.inventory(),
+        };
+        for (id, version) in entries {
             if !run.inventory.contains_key(&id) {
                 run.recorded_ahead.insert(id.clone());
                 run.inventory.insert(id, version);
@@ -270,16 +279,23 @@ impl Ledger {
             .filter_map(|(index, item)| Some((item, writes.next_if(|(i, _)| *i == index)?.1)));
         for of_one_rank in by_rank(pending, |(item, _)| rank(&item.object.id)) {
             let (mut failures, mut terminating) = (Vec::new(), Vec::new());
-            // A write that fails may still have happened, so its entry stays.
-            for (item, _) in &of_one_rank {
-                run.recorded_ahead.remove(&(target.owner.dialect.write_inventory_id)(&item.id()));
+            // A write that fails may still have happened, so its entry stays, unless that could cost an object
+            // which was there before.
+            let dialect = target.owner.dialect;
+            for (item, write) in &of_one_rank {
+                if write.action == Action::Created || !dialect.deletion.takes_unmarked {
+                    run.recorded_ahead.remove(&(dialect.write_inventory_id)(&item.id()));
+                }
             }
             let written = target.concurrently(of_one_rank, |(item, write): (&mut Item, Write)| async move {
                 (item.id(), item.write(target, write).await)
             });
             for (id, outcome) in written.await {
                 match outcome {
-                    Ok(Some(change)) => run.changes.push(change),
+                    Ok(Some(change)) => {
+                        run.recorded_ahead.remove(&(dialect.write_inventory_id)(&id));
+                        run.changes.push(change);
+                    }
                     Ok(None) => terminating.push(format!("{id} status: 'Terminating'")),
                     Err(failure) => failures.push(failure),
                 }

@@ -210,7 +210,11 @@ impl Ledger {
     /// The desired objects whose ids are known, in the order of applying.
     pub fn inventory(&self) -> Inventory {
         let known = self.items.iter().filter(|item| item.live.is_some() || item.standing.is_skipped());
-        known.map(|item| ((self.write_inventory_id)(&item.id()), item.object.version.clone())).collect()
+        known.map(|item| self.entry(item)).collect()
+    }
+
+    pub(super) fn entry(&self, item: &Item) -> (String, String) {
+        ((self.write_inventory_id)(&item.id()), item.object.version.clone())
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::claims::Claims;
 use crate::controllers::kustomization::grants_access;
 use crate::manager::Waker;
 use crate::manifest::{Object, ObjectId};
@@ -95,15 +96,14 @@ impl Directory {
         post.wanted.lock().clone()
     }
 
-    /// Those of `ids` that another RSync wants, each with that RSync.
-    pub fn claims(&self, us: &ObjectId, ids: &[ObjectId]) -> HashMap<ObjectId, ObjectId> {
-        let mut claims = HashMap::new();
-        for post in self.others(us) {
-            let Some(wanted) = post.wanted.lock().clone() else { continue };
+    /// Each other RSync, with those of `ids` that it wants.
+    pub fn claims<'a>(&self, us: &ObjectId, ids: &'a [ObjectId]) -> Claims<'a> {
+        let claims = self.others(us).into_iter().filter_map(|post| {
+            let wanted = post.wanted.lock().clone()?;
             let claimed = ids.iter().filter(|id| wanted.contains(id) && post.peer.may_keep(id));
-            claims.extend(claimed.map(|id| (id.clone(), post.peer.id.clone())));
-        }
-        claims
+            Some((post.peer.id.clone(), claimed.collect()))
+        });
+        claims.collect()
     }
 
     fn others(&self, us: &ObjectId) -> Vec<Arc<Post>> {
@@ -130,7 +130,7 @@ mod tests {
                 .enter(Peer { id: ObjectId::new("", kind, "shop", "p"), is_tenant }, Waker::default());
             directory.publish(&post, Arc::new(Wanted { ids: ids.clone().into(), ..Wanted::default() }));
             let claims = directory.claims(&us, &ids);
-            assert_eq!(ids.each_ref().map(|id| claims.contains_key(id)), want, "{kind}");
+            assert_eq!(ids.each_ref().map(|id| claims[&post.peer.id].contains(id)), want, "{kind}");
             drop(post);
             assert!(directory.claims(&us, &ids).is_empty());
         }

@@ -1,5 +1,6 @@
 //! What the syncer and the finalizer of RootSyncs and RepoSyncs share.
 
+pub mod claims;
 pub mod conditions;
 pub mod dependencies;
 pub mod dialect;

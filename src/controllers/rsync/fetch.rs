@@ -106,7 +106,7 @@ impl Fetcher {
     ) -> Result<Arc<Commit>, FetchError> {
         let _turn = self.turns.acquire().await;
         match origin {
-            Origin::Git { url, name, auth, proxy, skips_verification } => {
+            Origin::Git { url, reference, auth, proxy, skips_verification } => {
                 let invalid =
                     |error: &dyn std::fmt::Display| FetchError::Invalid(format!("spec.git: {error}"));
                 let in_secret = optional(&secrets.login, "https_proxy").map(text);
@@ -119,17 +119,22 @@ impl Fetcher {
                 };
                 let login = git_login(*auth, &secrets.login)?;
                 let remote = Remote::parse(url).and_then(|remote| remote.with(login, route));
-                self.fetch_git(remote.map_err(|error| invalid(&error))?, name, known).await?;
+                self.fetch_git(remote.map_err(|error| invalid(&error))?, reference, known).await?;
             }
             Origin::Oci { image, has_login } => self.pull(image, *has_login, secrets, known).await?,
         }
         known.commit.clone().ok_or_else(|| FetchError::Failed("the source gave no files".into()))
     }
 
-    async fn fetch_git(&self, remote: Remote, name: &str, known: &mut Known) -> Result<(), FetchError> {
+    async fn fetch_git(
+        &self,
+        remote: Remote,
+        reference: &Reference,
+        known: &mut Known,
+    ) -> Result<(), FetchError> {
         let request = git::Request {
             remote,
-            reference: Reference::Any(name.into()),
+            reference: reference.clone(),
             submodules: true,
             known_revision: known.revision.clone(),
             timeout: TIMEOUT,
@@ -137,11 +142,12 @@ impl Fetcher {
         };
         let fetched = self.git.fetch(request).await;
         if let Some(snapshot) =
-            fetched.map_err(|error| FetchError::Failed(format!("cannot fetch {name:?}: {error}")))?
+            fetched.map_err(|error| FetchError::Failed(format!("cannot fetch {reference}: {error}")))?
         {
             known.revision = Some(snapshot.revision.clone());
             let id = snapshot.commit.clone();
-            known.commit = Some(Arc::new(Commit { id, tree: Arc::new(CommitFiles::from(snapshot)) }));
+            let files = CommitFiles::from(snapshot).with_largest_read(self.largest_read);
+            known.commit = Some(Arc::new(Commit { id, tree: Arc::new(files) }));
         }
         Ok(())
     }

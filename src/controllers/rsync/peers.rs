@@ -16,10 +16,10 @@ use crate::api::config_sync::SYSTEM_NAMESPACE;
 use crate::api::rsync::{CommonSpec, GROUP, RSyncStatus, RepoSync, RootSync};
 use crate::cluster::{self, Key, Kind};
 use crate::controllers::config_sync::inventory::StoredInventory;
-use crate::controllers::config_sync::{Error, Peer, Wanted};
+use crate::controllers::config_sync::{Error, Peer, Wanted, claims};
 use crate::controllers::kustomization::grants_access;
 use crate::manifest::ObjectId;
-use crate::sync::Peers;
+use crate::sync::{HoldReason, Peers};
 
 /// An RSync, as the cluster or a source has it.
 struct Neighbour {
@@ -75,7 +75,7 @@ impl Shared {
         us: Standpoint<'_>,
         stale: &[ObjectId],
     ) -> Result<Peers, cluster::Error> {
-        let mut peers = Peers { wanted: self.syncers.directory.claims(us.id, stale), ..Peers::default() };
+        let (mut claims, mut unreadable) = (self.syncers.directory.claims(us.id, stale), HashMap::new());
         let mut pending = Vec::from_iter(Neighbour::children(us.wanted));
         for kind in ["RootSync", "RepoSync"] {
             match self.cluster.client.list::<Value>(&kind_of(kind), "", "").await {
@@ -89,23 +89,27 @@ impl Shared {
             if peer.id == *us.id || keepable.is_empty() {
                 continue;
             }
-            let mut claimed = Vec::from_iter(keepable.iter().filter(|id| contested.contains(id)));
+            let claimed = claims.entry(peer.id.clone()).or_default();
+            claimed.extend(keepable.iter().copied().filter(|id| contested.contains(id)));
             let is_new = |it: &Location| {
                 it.has_source_of(us.location) && seen.insert((peer.id.clone(), it.folder.clone()))
             };
             if let Some(location) = location.filter(is_new) {
                 match self.wanted_at(&peer.id, us.commit, &location.folder).await {
                     Some(wanted) => {
-                        claimed.extend(keepable.iter().filter(|id| wanted.contains(id)));
+                        claimed.extend(keepable.iter().copied().filter(|id| wanted.contains(id)));
                         pending.extend(Neighbour::children(&wanted));
                     }
                     // Its folder may have left the source with it.
                     None if going.contains(&peer.id) => {}
-                    None => peers.failing = Some(peer.id.clone()),
+                    None => unreadable.extend(
+                        keepable.into_iter().map(|id| (id.clone(), HoldReason::PeerFails(peer.id.clone()))),
+                    ),
                 }
             }
-            peers.wanted.extend(claimed.into_iter().map(|id| ((*id).clone(), peer.id.clone())));
         }
+        let mut peers = claims::weigh(&self.cluster, claims).await;
+        peers.in_doubt.extend(unreadable);
         Ok(peers)
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tokio::time::Instant;
 
 use super::Shared;
-use super::declare::{Declaration, Facts, Subject, declare, is_never_applied};
+use super::declare::{Declaration, Facts, Subject, declare, is_definition, is_never_applied};
 use super::fetch::Commit;
 use super::knv::Code;
 use super::memory::namespaces;
@@ -55,8 +55,16 @@ impl Shared {
         let ids = || rendered.objects.iter().map(|object| &object.id);
         let kinds: HashSet<_> =
             ids().filter(|id| !is_never_applied(id)).map(|id| (&id.group, &id.kind)).collect();
+        let definitions: HashSet<_> = ids().filter(|id| is_definition(id)).map(|id| &id.name).collect();
         for (group, kind) in kinds {
-            let served = match self.cluster.discovery.find(group, kind, None, since).await {
+            let mut found = self.cluster.discovery.find(group, kind, None, since).await;
+            // Its CRD may have been deleted since the catalog was read, to come back with another scope.
+            if found.as_ref().is_ok_and(|it| definitions.contains(&it.definition().name)) {
+                let fresh = self.cluster.discovery.find_unless_gone(group, kind, since).await;
+                let Some(fresh) = fresh.transpose() else { continue };
+                found = fresh;
+            }
+            let served = match found {
                 Err(error @ (cluster::Error::NotServed { .. } | cluster::Error::GroupUnavailable(_))) => {
                     Err(error.to_string())
                 }

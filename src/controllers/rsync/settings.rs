@@ -12,6 +12,7 @@ use crate::api::rsync::{
 };
 use crate::cluster::Key;
 use crate::controllers::config_sync::{self, RSync, Spec};
+use crate::source::git::Reference;
 use crate::source::http::public_url;
 
 const DEFAULT_PERIOD: Duration = Duration::from_secs(15);
@@ -51,7 +52,7 @@ pub struct Source {
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Origin {
-    Git { url: String, name: String, auth: GitAuth, proxy: Option<String>, skips_verification: bool },
+    Git { url: String, reference: Reference, auth: GitAuth, proxy: Option<String>, skips_verification: bool },
     Oci { image: String, has_login: bool },
 }
 
@@ -88,6 +89,19 @@ impl Location {
         self.reference
             .as_ref()
             .map_or("", |(branch, revision)| if revision == "HEAD" { branch } else { revision })
+    }
+
+    /// A tag must never stand in for the branch: whoever may push one would get past branch protection.
+    fn to_fetch(&self) -> Reference {
+        match &self.reference {
+            Some((branch, revision)) if revision == "HEAD" && branch != "HEAD" => {
+                match branch.starts_with("refs/") {
+                    true => Reference::Name(branch.clone()),
+                    false => Reference::Branch(branch.clone()),
+                }
+            }
+            _ => Reference::Any(self.name().into()),
+        }
     }
 
     /// Whether both get the same commits.
@@ -173,7 +187,7 @@ fn source(spec: &CommonSpec) -> Result<(Location, Source), String> {
             }
             let origin = Origin::Git {
                 url: git.repo.clone(),
-                name: location.name().into(),
+                reference: location.to_fetch(),
                 auth: git.auth,
                 proxy: given(&git.proxy).map(String::from),
                 skips_verification: git.no_ssl_verify == Some(true),
@@ -287,6 +301,18 @@ mod tests {
         ] {
             let error = read(changes.clone()).err().unwrap_or_default();
             assert!(error.contains(want), "{changes}: {error}");
+        }
+    }
+
+    #[test]
+    fn only_a_revision_may_mean_a_tag() {
+        for (git, want) in [
+            (json!({}), Reference::Branch("master".into())),
+            (json!({"branch": "refs/heads/a"}), Reference::Name("refs/heads/a".into())),
+            (json!({"branch": "HEAD"}), Reference::Any("HEAD".into())),
+            (json!({"branch": "a", "revision": "v1"}), Reference::Any("v1".into())),
+        ] {
+            assert_eq!(read(json!({"git": git})).unwrap().location.to_fetch(), want);
         }
     }
 

@@ -8,9 +8,9 @@ use super::RSyncFinalizer;
 use crate::cluster::Propagation;
 use crate::controllers::config_sync::dialect::inventory_id;
 use crate::controllers::config_sync::inventory::{DELETE, Entry, StoredInventory, actuations};
-use crate::controllers::config_sync::{self, Error, RSync, conditions, dependencies};
+use crate::controllers::config_sync::{self, Error, RSync, claims, conditions, dependencies};
 use crate::manager::Pass;
-use crate::sync::{Layering, Ledger, Peers, PruneRules};
+use crate::sync::{Layering, Ledger, PruneRules};
 
 /// How far an attempt got.
 #[derive(Default)]
@@ -34,11 +34,10 @@ impl<K: RSync> RSyncFinalizer<K> {
             return Ok(Progress::default());
         };
         let target = config_sync::target(&self.cluster, pass, Default::default(), &self.options);
-        let peers = Peers {
-            wanted: self.syncers.directory.claims(&target.owner.id, &stored.members()),
-            ..Peers::default()
-        };
-        let (members, outsiders) = config_sync::split_by_reach(&self.cluster, pass, stored.members()).await?;
+        let listed = stored.members();
+        let peers =
+            claims::weigh(&self.cluster, self.syncers.directory.claims(&target.owner.id, &listed)).await;
+        let (members, outsiders) = config_sync::split_by_reach(&self.cluster, pass, listed).await?;
         let rules = PruneRules {
             propagation: Propagation::Foreground,
             layering: Some(Layering { read_dependencies: dependencies::read, timeout }),

@@ -185,7 +185,7 @@ impl Ledger {
         let mut circumstances = Circumstances::new(self.desired_uids());
         rules.peers.inspect(|peers| peers.claim(&entries, &mut circumstances));
         if !target.options.skips_holds {
-            rules.peers.inspect(|peers| peers.hold_for_failing(&entries, &mut circumstances));
+            rules.peers.inspect(|peers| peers.hold_what_may_be_moving(&entries, &mut circumstances));
             self.inspect_containers(target, &entries, rules.peers, since, &mut circumstances).await;
             circumstances.build_is_suspect = rules.build_is_suspect;
         }

@@ -15,6 +15,8 @@ pub struct Peers {
     pub wanted: HashMap<ObjectId, ObjectId>,
     /// An owner that may want anything, because it fails to build.
     pub failing: Option<ObjectId>,
+    /// Objects that may be moving to an owner which cannot take them yet. Those with data are held.
+    pub in_doubt: HashMap<ObjectId, HoldReason>,
     /// The builds of owners that prune whatever these lack.
     pub pruning: HashMap<ObjectId, Arc<Rendered>>,
     /// Owners that have themselves left our build. The higher the rank, the sooner one is told to go.
@@ -42,11 +44,13 @@ impl Peers {
         circumstances.wanted_by.extend(entries.iter().filter_map(claim));
     }
 
-    pub(super) fn hold_for_failing(&self, entries: &[Entry], circumstances: &mut Circumstances) {
-        let Some(peer) = &self.failing else { return };
-        let precious = entries.iter().filter(|entry| cannot_be_restored(&entry.candidate.id));
-        for found in precious.filter_map(|entry| entry.found.as_ref()) {
-            circumstances.obstruct(&found.live, Obstacle::Harm(HoldReason::PeerFails(peer.clone())));
+    pub(super) fn hold_what_may_be_moving(&self, entries: &[Entry], circumstances: &mut Circumstances) {
+        for Entry { candidate, found } in entries.iter().filter(|it| cannot_be_restored(&it.candidate.id)) {
+            let reason = self.in_doubt.get(&candidate.id).cloned();
+            let reason = reason.or_else(|| self.failing.clone().map(HoldReason::PeerFails));
+            if let (Some(found), Some(reason)) = (found, reason) {
+                circumstances.obstruct(&found.live, Obstacle::Harm(reason));
+            }
         }
     }
 

@@ -70,6 +70,8 @@ pub enum HoldReason {
     OwnNamespace,
     /// It holds data, and may be moving to this other owner.
     PeerFails(ObjectId),
+    /// It holds data, and this other owner wants it but may not write it.
+    PeerLacksRights(ObjectId),
     /// A Namespace or CRD, with one of the objects that would go with it.
     TakesAlong(ObjectId, Claim),
     /// A CRD that still stores its objects, but shows none.
@@ -116,6 +118,7 @@ impl fmt::Display for HoldReason {
             Self::NeedsConfirmation => write!(f, "they are marked {CONFIRM_PRUNE}: confirm"),
             Self::OwnNamespace => f.write_str("Lockstep runs there"),
             Self::PeerFails(peer) => write!(f, "they may be moving to {peer}, which fails to build"),
+            Self::PeerLacksRights(peer) => write!(f, "{peer} wants it, but may not write it"),
             Self::TakesAlong(id, Claim::Wanted) => {
                 write!(f, "it would take along {id}, which is still wanted")
             }
@@ -146,7 +149,7 @@ impl Circumstances {
         let standing = self.obstacles.entry(live.version.uid.clone()).or_insert_with(|| obstacle.clone());
         let gravity = |obstacle: &Obstacle| match obstacle {
             Obstacle::Wait(_) | Obstacle::OutOfOrder(_) => 0,
-            Obstacle::Harm(HoldReason::PeerFails(_)) => 1,
+            Obstacle::Harm(HoldReason::PeerFails(_) | HoldReason::PeerLacksRights(_)) => 1,
             Obstacle::Harm(_) => 2,
         };
         if gravity(&obstacle) > gravity(standing) {

@@ -52,13 +52,15 @@ async fn nothing_is_created_that_the_inventory_does_not_list() {
     rig.delete(&limit).await;
     app.ready_at(&revision).await;
 
-    // What a failed apply created is pruned later, even by another process.
+    // What a failed apply created is pruned later, even by another process. What it only recorded is not.
+    let theirs = rig.cluster.apply(config_map("theirs", "live")).await;
     let broken = with(deployment("bad"), json!({"spec": {"replicas": -1}}));
-    rig.commit_objects("app", &[namespace("half"), broken]).await;
+    rig.commit_objects("app", &[namespace("half"), broken, config_map("theirs", "git")]).await;
     app.failure("ReconciliationFailed", "Namespace/half created").await;
     rig.restart();
     rig.app("app").update(&[config_map("a", "2")]).await;
     assert!(rig.live(&namespace("half")).await.unwrap()["metadata"]["deletionTimestamp"].is_string());
+    assert!(rig.is_intact(&theirs).await);
 }
 
 #[tokio::test]

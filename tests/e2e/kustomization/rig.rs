@@ -19,7 +19,7 @@ pub struct Rig {
     pub controller: Controller,
     pub cluster: Cluster,
     pub git: GitServer,
-    arguments: Vec<String>,
+    pub arguments: Vec<String>,
     kubeconfig: PathBuf,
     audit: Mutex<AuditLog>,
     posted: Arc<Mutex<Vec<Value>>>,

@@ -110,7 +110,7 @@ fn definition_id(name: &str) -> ObjectId {
     ObjectId::new("apiextensions.k8s.io", "CustomResourceDefinition", "", name)
 }
 
-fn is_definition(id: &ObjectId) -> bool {
+pub fn is_definition(id: &ObjectId) -> bool {
     id.is("apiextensions.k8s.io", "CustomResourceDefinition")
 }
 
@@ -121,7 +121,7 @@ pub fn declare(rendered: &Rendered, subject: &Subject, facts: &Facts) -> Checked
         |draft: &&Draft| subject.cluster_name.is_empty() && selectors::is_for_some_clusters(draft);
     let nameless = Vec::from_iter(drafts.iter().filter(needs_name).cloned());
     let drafts = selectors::for_cluster(drafts, &subject.cluster_name)?;
-    let scopes = scopes(&drafts, facts);
+    let scopes = scopes(&drafts, subject, facts);
     let (drafts, unplaced): (Vec<_>, Vec<_>) = drafts
         .into_iter()
         .partition(|draft| scopes.contains_key(&draft.kind()) || is_never_applied(&draft.id));
@@ -160,17 +160,19 @@ pub fn declare(rendered: &Rendered, subject: &Subject, facts: &Facts) -> Checked
     Ok(declaration)
 }
 
-/// A CRD of the source knows better than the server what its kind is about to be.
-fn scopes(drafts: &[Draft<'_>], facts: &Facts) -> Scopes {
+/// No CRD changes the scope of a kind that is served. Believing one would give the objects of that kind
+/// other ids, so that the live ones were pruned.
+fn scopes(drafts: &[Draft<'_>], subject: &Subject, facts: &Facts) -> Scopes {
     let served = facts.kinds.iter().filter_map(|(name, kind)| {
         kind.as_ref().ok().map(|kind| (name.clone(), (kind.namespaced, kind.definition().name)))
     });
-    let defined = drafts.iter().filter(|draft| is_definition(&draft.id)).filter_map(|draft| {
-        let spec = draft.object.to_value().get_mut("spec")?.take();
-        let name = (spec["group"].as_str()?.into(), spec["names"]["kind"].as_str()?.into());
-        Some((name, (spec["scope"] != "Cluster", draft.id.name.clone())))
-    });
-    served.chain(defined).collect()
+    let defined =
+        drafts.iter().filter(|draft| subject.is_root() && is_definition(&draft.id)).filter_map(|draft| {
+            let spec = draft.object.to_value().get_mut("spec")?.take();
+            let name = (spec["group"].as_str()?.into(), spec["names"]["kind"].as_str()?.into());
+            Some((name, (spec["scope"] != "Cluster", draft.id.name.clone())))
+        });
+    defined.chain(served).collect()
 }
 
 /// Those that objects use and nobody declares, unless they exist and are not ours. They are never deleted.

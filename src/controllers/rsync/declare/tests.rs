@@ -173,6 +173,24 @@ fn an_unknown_kind_is_left_out_but_stays_wanted_unless_the_source_defines_it() {
 }
 
 #[test]
+fn no_definition_changes_the_scope_of_a_served_kind_and_a_tenants_defines_nothing() {
+    let definition = |group: &str, kind: &str, scope: &str| {
+        format!(
+            "CustomResourceDefinition {{name: {kind}s.{group}}}, \
+             spec: {{group: '{group}', names: {{kind: {kind}}}, scope: {scope}}}"
+        )
+    };
+    let gadgets = definition("example.com", "Gadget", "Cluster");
+    assert_eq!(ids(&["Gadget {name: a}", &gadgets], &[])[0], "Gadget/default/a");
+    let lines = [
+        &*definition("apiextensions.k8s.io", "CustomResourceDefinition", "Namespaced"),
+        &definition("", "Namespace", "Namespaced"),
+        "Namespace {name: a}",
+    ];
+    assert_eq!(codes(run(TENANT, &lines, &[], &[])), ["1058"; 3]);
+}
+
+#[test]
 fn a_namespace_is_added_if_it_is_absent_or_ours_and_is_never_deleted() {
     let ours = json!({"name": "ours", "annotations": {"config.k8s.io/owning-inventory": "config-management-system_main"}});
     let lines = ["absent", "ours", "theirs", SYSTEM_NAMESPACE]

@@ -9,6 +9,8 @@ async fn an_object_has_one_owner_and_keeps_its_uid_when_it_moves() {
     a_child_takes_it_and_keeps_it_through_a_change_of_name(&rig).await;
     a_root_sync_takes_it_from_a_tenant_and_a_tenant_keeps_no_access(&rig).await;
     a_namespace_that_is_only_used_goes_to_whoever_declares_it(&rig).await;
+    a_tenant_keeps_only_what_it_may_write_and_data_is_held_for_it(&rig).await;
+    a_tenant_that_cannot_be_read_holds_data_only_in_its_namespace(&rig).await;
 }
 
 async fn owner(rig: &Rig, object: &Value) -> Value {
@@ -94,4 +96,39 @@ async fn a_namespace_that_is_only_used_goes_to_whoever_declares_it(rig: &Rig) {
     user.until_members(&["a"]).await;
     user.synced_at(user.status_when(|_| true).await["sync"]["commit"].as_str().unwrap()).await;
     assert_eq!(owner(rig, &namespace("common")).await, "config-management-system_declarer");
+}
+
+async fn a_tenant_keeps_only_what_it_may_write_and_data_is_held_for_it(rig: &Rig) {
+    let both = [config_map("revoked", "1"), object("v1", "Secret", "promised", json!({}))];
+    let root = Sync::root(rig, "revoking", &both).await;
+    let uid = rig.uid(&both[1]).await;
+    commit(rig, &[("powerless", &both)]);
+    let tenant = Sync::start(rig, "default", "powerless", json!({})).await;
+    tenant.error("sync", 2009, "forbidden").await;
+    root.update(&[]).await;
+    root.saying("PruneHeld", "RepoSync/default/powerless wants it, but may not write it").await;
+    assert!(rig.live(&both[0]).await.is_none());
+    empower(rig, "default", "powerless").await;
+    tenant.fetch().await;
+    root.until_members(&[]).await;
+    assert_eq!((rig.uid(&both[1]).await, owner(rig, &both[1]).await), (uid, json!("default_powerless")));
+
+    // Nor does the finalizer leave an object for it.
+    let dropped = [config_map("dropped", "1")];
+    let root = Sync::root(rig, "going", &dropped).await;
+    commit(rig, &[("unbound", &dropped)]);
+    Sync::start(rig, "default", "unbound", json!({})).await.error("sync", 2009, "forbidden").await;
+    root.delete().await;
+    root.until_gone().await;
+    assert!(rig.live(&dropped[0]).await.is_none());
+}
+
+async fn a_tenant_that_cannot_be_read_holds_data_only_in_its_namespace(rig: &Rig) {
+    let far = object("v1", "Secret", "far", json!({}));
+    let (home, near) = (namespace("home"), inside("home", object("v1", "Secret", "near", json!({}))));
+    let root = Sync::root(rig, "holding", &[home.clone(), near.clone(), far.clone()]).await;
+    Sync::start(rig, "home", "lost", json!({})).await.error("source", 2004, "has no folder").await;
+    root.update(&[]).await;
+    root.saying("PruneHeld", "may be moving to RepoSync/home/lost").await;
+    assert!(rig.live(&far).await.is_none() && rig.is_intact(&near).await && rig.is_intact(&home).await);
 }

@@ -8,8 +8,13 @@ async fn nothing_is_pruned_by_mistake() {
     a_commit_that_cannot_be_read_deletes_nothing_and_drift_is_still_repaired(&rig).await;
     what_is_detached_disabled_or_needed_stays(&rig).await;
     what_was_never_applied_is_not_ours_and_a_replacement_is_ready_first(&rig).await;
+    an_existing_object_that_was_skipped_is_not_ours(&rig).await;
+    dropped_fields_and_unselected_objects_go_and_a_copy_of_our_marks_stays(&rig).await;
+    an_object_that_changes_its_group_keeps_its_uid(&rig).await;
+    a_change_of_scope_deletes_nothing_and_works_once_the_definition_has_gone(&rig).await;
     a_deleted_namespace_comes_back_with_its_objects(&rig).await;
     losing_every_namespace_is_refused_even_after_a_restart(&mut rig).await;
+    an_existing_object_whose_write_failed_is_not_ours(&mut rig).await;
     a_failed_request_never_means_absent(&mut rig).await;
 }
 
@@ -87,6 +92,78 @@ async fn what_was_never_applied_is_not_ours_and_a_replacement_is_ready_first(rig
     assert!(rig.live(&old).await.is_none(), "an error in applying does not stop the prune");
     sync.update(&[]).await;
     assert!(rig.is_intact(&theirs).await && rig.live(&new).await.is_none());
+}
+
+async fn an_existing_object_that_was_skipped_is_not_ours(rig: &Rig) {
+    let (precious, new) = (config_map("precious", "live"), config_map("beside", "1"));
+    rig.cluster.apply(precious.clone()).await;
+    commit(rig, &[("skipping", &[new, depending(precious.clone(), "/namespaces/default/ConfigMap/typo")])]);
+    let sync = Sync::start(rig, SYSTEM, "skipping", json!({})).await;
+    sync.error("sync", 2009, "skipped apply of ConfigMap, default/precious").await;
+    assert_eq!(sync.members().await, ["beside"]);
+    sync.update(&[]).await;
+    assert!(rig.is_intact(&precious).await);
+}
+
+async fn dropped_fields_and_unselected_objects_go_and_a_copy_of_our_marks_stays(rig: &Rig) {
+    let on = |cluster| {
+        with(config_map("selected", "1"), annotation("configsync.gke.io/cluster-name-selector", cluster))
+    };
+    let slim = config_map("slim", "1");
+    let sync =
+        Sync::root(rig, "marks", &[on("east"), with(slim.clone(), json!({"data": {"more": "1"}}))]).await;
+    let metadata = rig.live(&on("east")).await.unwrap()["metadata"].take();
+    let marks = json!({"metadata": {"labels": metadata["labels"], "annotations": metadata["annotations"]}});
+    let copy = rig.cluster.apply(with(config_map("copy", "1"), marks)).await;
+    sync.update(&[on("west"), slim.clone()]).await;
+    assert!(rig.live(&on("east")).await.is_none() && rig.is_intact(&copy).await);
+    assert_eq!(rig.live(&slim).await.unwrap()["data"], slim["data"]);
+}
+
+async fn an_object_that_changes_its_group_keeps_its_uid(rig: &Rig) {
+    let subject = json!({"kind": "Pod", "namespace": "default", "name": "a"});
+    let when = json!({"eventTime": "2021-01-01T00:00:00.000000Z", "reportingInstance": "a"});
+    let common = with(when, json!({"type": "Normal", "reason": "Moved", "action": "Move"}));
+    let [old, new] = [
+        ("v1", json!({"involvedObject": subject, "reportingComponent": "test"})),
+        ("events.k8s.io/v1", json!({"regarding": subject, "reportingController": "test"})),
+    ]
+    .map(|(version, own)| object(version, "Event", "regrouped", with(common.clone(), own)));
+    let sync = Sync::root(rig, "regrouping", std::slice::from_ref(&old)).await;
+    let uid = rig.uid(&old).await;
+    sync.update(&[new]).await;
+    assert_eq!((rig.uid(&old).await, sync.members().await), (uid, vec!["regrouped".into()]));
+}
+
+async fn an_existing_object_whose_write_failed_is_not_ours(rig: &mut Rig) {
+    let [existing, absent] = ["existing", "absent"].map(|name| config_map(name, "1"));
+    rig.cluster.apply(existing.clone()).await;
+    let proxy = rig.behind_proxy().await;
+    proxy.set_rule(|it| {
+        let is_target = ["existing", "absent"].contains(&&*it.name);
+        (is_target && it.verb == "patch" && !it.dry_run).then_some(Fault::Refuse(500))
+    });
+    commit(rig, &[("unwritten", &[existing.clone(), absent])]);
+    let sync = Sync::start(rig, SYSTEM, "unwritten", json!({})).await;
+    sync.error("sync", 2009, "failed to apply ConfigMap, default/existing").await;
+    // A creation that fails may still have happened.
+    sync.until_members(&["absent"]).await;
+    sync.update(&[]).await;
+    assert!(rig.is_intact(&existing).await);
+}
+
+async fn a_change_of_scope_deletes_nothing_and_works_once_the_definition_has_gone(rig: &Rig) {
+    let definition = |scope| with(crd("scope.test", "Db"), json!({"spec": {"scope": scope}}));
+    let database = cluster_object("scope.test/v1", "Db", "d", json!({}));
+    let sync = Sync::root(rig, "scope", &[definition("Namespaced"), database.clone()]).await;
+    let changed = [definition("Cluster"), database.clone()];
+    sync.push(&changed).await;
+    sync.error("sync", 2009, "immutable").await;
+    assert!(rig.is_intact(&inside("default", database.clone())).await);
+    sync.update(&[]).await;
+    rig.until_gone(&changed[0]).await;
+    sync.update(&changed).await;
+    assert!(rig.is_intact(&database).await);
 }
 
 async fn a_deleted_namespace_comes_back_with_its_objects(rig: &Rig) {

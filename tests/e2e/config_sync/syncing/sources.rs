@@ -3,13 +3,15 @@ use crate::support::{GitServer, Registry, SshServer};
 
 #[tokio::test]
 async fn sources_and_rights_are_the_rsyncs_own() {
-    let rig = start(false).await;
+    let mut rig = start(false).await;
     tenants::a_repo_sync_acts_as_its_account_and_only_in_its_namespace(&rig).await;
     tenants::a_root_sync_with_roles_has_those_and_no_others(&rig).await;
     tenants::what_is_refused_or_another_reconcilers_is_not_synced(&rig).await;
     credentials_come_from_its_own_namespace_and_the_source_is_polled(&rig).await;
     ssh_needs_known_hosts(&rig).await;
     an_image_is_synced_and_its_digest_is_the_commit(&rig).await;
+    a_tag_does_not_stand_in_for_the_branch(&rig).await;
+    a_file_past_the_limit_of_builds_is_refused_unread(&mut rig).await;
 }
 
 fn secret(namespace: &str, name: &str, data: Value) -> Value {
@@ -76,4 +78,30 @@ async fn an_image_is_synced_and_its_digest_is_the_commit(rig: &Rig) {
     open.push("config", "main", &[&[("app/b.yaml", &upper)]]).await;
     sync.fetch().await;
     sync.until_members(&["upper"]).await;
+}
+
+async fn a_tag_does_not_stand_in_for_the_branch(rig: &Rig) {
+    let server = GitServer::start();
+    let older = server.commit(&[("tagged/a.yaml", Some(""))]);
+    let head = server.commit(&[("tagged/b.yaml", Some(""))]);
+    server.git(&["tag", "main", &older]);
+    let sync = Sync::start(rig, SYSTEM, "tagged", json!({"git": {"repo": server.url()}})).await;
+    let status = sync.status_when(|status| status["lastSyncedCommit"].is_string()).await;
+    assert_eq!(status["lastSyncedCommit"], head);
+}
+
+async fn a_file_past_the_limit_of_builds_is_refused_unread(rig: &mut Rig) {
+    rig.arguments.push("--max-build-bytes=100000".into());
+    rig.restart();
+    let sync = Sync::of_folder(rig, SYSTEM, "large", json!({}));
+    // The first comes in a whole pack, and the second as an addition to that.
+    for name in ["first.yaml", "second.yaml"] {
+        let large = format!("# {name}\n").repeat(20_000);
+        rig.git.commit(&[(&format!("large/{name}"), Some(&large))]);
+        rig.cluster.apply(sync.object.clone()).await;
+        sync.fetch().await;
+        let status = sync.error("source", 2001, name).await;
+        assert!(status.to_string().contains("the file exceeds the limit of 100000 bytes read"), "{status}");
+        rig.git.commit(&[(&format!("large/{name}"), None)]);
+    }
 }
