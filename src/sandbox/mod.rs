@@ -94,6 +94,8 @@ pub enum Error {
     Deadline(crate::api::GoDuration),
     #[error("the sync has failed")]
     SyncFailed,
+    #[error("nothing was checked: no Kustomization that holds an object has passed")]
+    NothingChecked,
     #[error("the sync made no progress for {0}; --timeout allows more")]
     NoProgress(crate::api::GoDuration),
 }

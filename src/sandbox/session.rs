@@ -124,7 +124,7 @@ impl Session {
         })
     }
 
-    /// With a deadline, succeeds if nothing has failed. Without, only an error ends it.
+    /// With a deadline, succeeds if something has passed and nothing has failed. Without, only an error ends it.
     pub async fn run(mut self) -> Result<(), Error> {
         let (stage, stop) = (&self.stage, CancellationToken::new());
         let outlets = (stage.publisher.shelf.storage.clone(), self.inbox.url.clone());
@@ -157,6 +157,7 @@ impl Session {
         self.console.summarise(&findings);
         match (progress.next, self.deadline) {
             (Next::Settled, _) if findings.has_failures() => Err(Error::SyncFailed),
+            (Next::Settled, _) if !findings.proves_anything() => Err(Error::NothingChecked),
             (Next::Settled, _) => Ok(()),
             (_, Some((end, limit))) if Instant::now() >= end => Err(Error::Deadline(limit)),
             _ => Err(Error::NoProgress(GoDuration(self.timeout))),
@@ -178,6 +179,10 @@ impl Session {
             baseline = Some(self.take_baseline(&progress, &next).await?);
             self.stage.adopt(next).await?;
             progress = self.settle().await?;
+            if progress.next == Next::Settled {
+                self.stage.run_again(&progress);
+                progress = self.settle().await?;
+            }
         }
         if let Some(repository) = self.repository.take().filter(|_| self.deadline.is_none()) {
             match self.watch(repository, progress, baseline.as_ref()).await? {}
@@ -228,11 +233,12 @@ impl Session {
         let mut clock = QuietClock::default();
         loop {
             let progress = self.step().await?;
-            let is_overdue = self.deadline.is_some_and(|(end, _)| Instant::now() >= end);
-            if is_overdue
-                || (self.is_at_rest(&progress, &mut clock) && self.stays_as_it_is(&progress).await?)
-            {
+            if self.is_at_rest(&progress, &mut clock) && self.stays_as_it_is(&progress).await? {
                 return Ok(progress);
+            }
+            if self.deadline.is_some_and(|(end, _)| Instant::now() >= end) {
+                // It may look settled while a delete, or the run that a change wakes, is still to come.
+                return Ok(Progress { next: Next::Wait, ..progress });
             }
         }
     }
@@ -284,9 +290,10 @@ impl Session {
         let mut findings =
             Findings::of(&self.stage.planner.settings.entry, &plan, progress, &self.unknown_fields);
         if let Some(baseline) = baseline {
-            findings.changes = Some(baseline.changes(api, &plan, &self.stage.mirror.now()).await?);
+            let live = self.stage.mirror.now();
+            findings.changes = Some(baseline.changes(api, &plan, &live).await?);
             if !self.allows_volume_loss {
-                findings.other_failures.extend(baseline.lost_volumes(api).await?);
+                findings.other_failures.extend(baseline.lost_volumes(api, &plan, &live).await?);
             }
         }
         Ok(findings)

@@ -1,5 +1,6 @@
 //! A control plane with the stand-ins of one plan at a time, and the progress of its sync.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -8,7 +9,7 @@ use tokio::sync::watch;
 
 use super::mirror::{Live, Mirror};
 use super::plan::{Plan, Planner, Supply};
-use super::progress::{Next, Progress};
+use super::progress::{Item, Next, Progress, State};
 use super::provider::Provider;
 use super::publisher::{Publisher, Shelf, new_downloads};
 use super::repository::Revision;
@@ -16,12 +17,16 @@ use super::{ControlPlane, Error, KUSTOMIZE_API};
 use crate::api::names::{KUSTOMIZE_GROUP, REQUESTED_AT};
 use crate::manifest::ObjectId;
 
+const SECOND_RUN: &str = "sandbox-second-run";
+
 pub struct Stage {
     pub planner: Planner,
     pub plan: watch::Sender<Arc<Plan>>,
     pub mirror: Mirror,
     pub publisher: Publisher,
     provider: Provider,
+    /// The Kustomizations that have yet to answer [`Self::run_again`].
+    unconfirmed: BTreeSet<ObjectId>,
     /// Last, so that its folder outlives those who write there.
     pub plane: ControlPlane,
 }
@@ -33,7 +38,8 @@ impl Stage {
         let publisher =
             Publisher::new(plane.objects(), Shelf::open(&plane.folder().join("artifacts")).await?);
         let mirror = Mirror::start(plane.objects()).await?;
-        Ok(Self { planner, plan: watch::Sender::new(plan), mirror, publisher, provider, plane })
+        let (plan, unconfirmed) = (watch::Sender::new(plan), BTreeSet::new());
+        Ok(Self { planner, plan, mirror, publisher, provider, unconfirmed, plane })
     }
 
     pub fn current(&self) -> Arc<Plan> {
@@ -52,6 +58,28 @@ impl Stage {
         Ok(())
     }
 
+    /// Has the next steps confirm every success. One may have come before the deletion of something that it needs.
+    pub fn run_again(&mut self, progress: &Progress) {
+        let is_success = |item: &&Item| item.id.group == KUSTOMIZE_GROUP && item.state == State::Ready;
+        self.unconfirmed = progress.items.iter().filter(is_success).map(|item| item.id.clone()).collect();
+    }
+
+    /// Says whether all have answered.
+    async fn confirm_successes(&mut self, progress: &Progress, live: &Live) -> kube::Result<bool> {
+        let is_open = |item: &&Item| {
+            self.unconfirmed.contains(&item.id)
+                && matches!(item.state, State::Ready | State::InProgress)
+                && live[&item.id]["status"]["lastHandledReconcileAt"] != SECOND_RUN
+        };
+        self.unconfirmed = progress.items.iter().filter(is_open).map(|item| item.id.clone()).collect();
+        let unasked = self
+            .unconfirmed
+            .iter()
+            .filter(|id| live[*id]["metadata"]["annotations"][REQUESTED_AT] != SECOND_RUN);
+        try_join_all(unasked.map(|id| self.request_run(id, SECOND_RUN))).await?;
+        Ok(self.unconfirmed.is_empty())
+    }
+
     /// Does what the missing parts of a cluster would do now.
     pub async fn step(&mut self) -> Result<Progress, Error> {
         self.plane.ensure_running()?;
@@ -67,7 +95,8 @@ impl Stage {
         let was_provided = self.provider.keep_up(&plan, &live).await?;
         let was_published = self.publisher.keep_up(&plan, &live).await?;
         let mut progress = progress(&plan, &live);
-        if !(was_provided && was_published) {
+        let was_confirmed = self.confirm_successes(&progress, &live).await?;
+        if !(was_provided && was_published && was_confirmed) {
             progress.next = Next::Wait;
         }
         if let Next::Confirm { token, failed } = &progress.next {

@@ -125,7 +125,7 @@ impl Baseline {
     }
 
     /// The claims and volumes whose data is gone, each at its place in the earlier revision.
-    pub async fn lost_volumes(&self, api: &Objects) -> Result<Vec<Outcome>, Error> {
+    pub async fn lost_volumes(&self, api: &Objects, plan: &Plan, live: &Live) -> Result<Vec<Outcome>, Error> {
         let (now, namespaces) = (volumes(api).await?, api.list("v1", "Namespace", "").await?);
         // The contents of a Namespace go some seconds after it.
         let is_doomed = |it: &Value| {
@@ -134,8 +134,20 @@ impl Baseline {
                     .iter()
                     .any(|ns| is_going(ns) && ns["metadata"]["name"] == it["metadata"]["namespace"])
         };
+        // A Kustomization that builds only on the real cluster holds up deletes here that go ahead there.
+        let pending = if live.values().map(Arc::as_ref).any(waits_for_a_build) {
+            inventories(live)
+        } else {
+            Inventories::new()
+        };
+        let is_next = |it: &Value| {
+            let namespace = ObjectId::new("", "Namespace", "", text(&it["metadata"]["namespace"]));
+            [id_of(it), namespace].iter().any(|id| {
+                pending.contains_key(id) && self.plan.object(id).is_some() && plan.object(id).is_none()
+            })
+        };
         let survivors = BTreeSet::from_iter(
-            now.iter().filter(|it| !is_doomed(it)).map(|it| text(&it["metadata"]["uid"])),
+            now.iter().filter(|it| !is_doomed(it) && !is_next(it)).map(|it| text(&it["metadata"]["uid"])),
         );
         let retained =
             self.volumes.iter().filter(|it| it["spec"]["persistentVolumeReclaimPolicy"] == "Retain");
@@ -165,6 +177,10 @@ fn why_held(id: &ObjectId, owner: &Value) -> Option<String> {
     let sentence = sentences.find(|it| it.contains(&id.to_string())).unwrap_or_default();
     let reason = sentence.strip_prefix("Not deleted because ").and_then(|it| it.rsplit_once(": "));
     (!notices.is_empty()).then(|| reason.map_or(sentence, |(why, _)| why).into())
+}
+
+fn waits_for_a_build(owner: &Value) -> bool {
+    conditions(owner).get(PRUNE_HELD).is_some_and(|hold| hold.message.contains("which fails to build"))
 }
 
 fn is_going(object: &Value) -> bool {

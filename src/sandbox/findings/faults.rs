@@ -180,7 +180,9 @@ fn is_of_placeholder(unit: &Unit, object: &Value, field: &str, cause: &str) -> b
     let field = without_indexes(field);
     let is_quoted = cause.contains(MASK) || placeholders::is_in(cause);
     let is_regardless =
-        ["field not declared", "immutable", "Forbidden", "forbidden"].iter().any(|it| cause.contains(it));
+        ["field not declared", "immutable", "Forbidden", "forbidden", "namespace not specified"]
+            .iter()
+            .any(|it| cause.contains(it));
     let is_at_fault = |(path, _): &(String, String)| {
         field.is_empty() || *path == field || (is_quoted && path.starts_with(&field))
     };

@@ -97,6 +97,10 @@ impl Findings {
         self.kustomizations.iter().filter(|outcome| outcome.verdict == verdict).count()
     }
 
+    pub fn proves_anything(&self) -> bool {
+        self.kustomizations.iter().any(|outcome| outcome.verdict == Verdict::Passed && outcome.objects > 0)
+    }
+
     pub fn has_failures(&self) -> bool {
         self.count(Verdict::Failed) > 0 || !self.other_failures.is_empty()
     }

@@ -145,6 +145,8 @@ fn is_misspelt(kind: &ObjectId, known: &[ObjectId]) -> bool {
     let is_meant = |it: &ObjectId| {
         (it.group == kind.group && is_near_miss(&kind.kind, &it.kind))
             || (it.kind == kind.kind && is_near_miss(&kind.group, &it.group))
+// The groups of Kubernetes' own CRDs repeat no built-in kind.
+|| (it.kind == kind.kind && !is_custom(it) && kind.group.ends_with(".k8s.io"))
     };
     !known.contains(kind) && known.iter().any(is_meant)
 }

@@ -219,3 +219,11 @@ async fn the_first_kustomization_gets_what_only_it_and_its_children_create() {
     assert_eq!(Vec::from_iter(plan.seeds.keys().map(|id| &id.name)), ["settings"]);
     assert!(plan.namespaces.contains("vault") && plan.variables.is_empty());
 }
+
+#[tokio::test]
+async fn a_built_in_kind_in_the_wrong_group_gets_no_crd() {
+    let mut planner = planner();
+    planner.served = Arc::new(Served([ObjectId::new("rbac.authorization.k8s.io", "Role", "", "")].into()));
+    let root = ["rbac.k8s.io/v1", "iam.test/v1"].map(|api| manifest(api, "Role", "n/x", ""));
+    assert_eq!(stood_in_kinds(&*plan_with(&mut planner, &root, &[]).await), ["roles.iam.test Namespaced"]);
+}

@@ -114,7 +114,10 @@ impl Walk<'_> {
                 unit.spec.kube_config.as_ref().map(|_| "it builds, but applies to another cluster".into())
             }
             Some(failure) if failure.contains("variable not set") => None,
-            Some(failure) if unit.is_opaque() || self.lacks_a_remote_file(failure) => {
+            Some(failure)
+                if (unit.is_opaque() && !is_of_a_local_file(failure))
+                    || self.lacks_a_remote_file(failure) =>
+            {
                 Some(format!("it does not build without --fetch: {failure}"))
             }
             Some(failure) if build.has_placeholders && failure.contains(MASK) => {
@@ -128,4 +131,9 @@ impl Walk<'_> {
     fn lacks_a_remote_file(&self, failure: &str) -> bool {
         failure.contains("--no-remote-bases") && !self.plan.root.refuses_remote_bases()
     }
+}
+
+/// No remote base supplies a missing file, or mends one that cannot be parsed.
+fn is_of_a_local_file(failure: &str) -> bool {
+    [": no such file", ": line "].iter().any(|it| failure.contains(it)) && !failure.contains("://")
 }

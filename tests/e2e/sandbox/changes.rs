@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::verdicts::{deployment, object};
-use super::{Sandbox, kustomization};
+use super::{Sandbox, config_map, kustomization};
 use crate::support::GitServer;
 
 #[tokio::test]
@@ -55,4 +55,41 @@ async fn a_change_is_reported_and_an_immutable_field_or_a_lost_volume_fails_it()
     ];
     sandbox.expect_exit(1, &texts).await;
     assert!(!sandbox.output().contains("canary"));
+}
+
+#[tokio::test]
+async fn a_change_fails_the_dependant_of_a_kustomization_that_it_removes() {
+    let dependant = kustomization("app", json!({"dependsOn": [{"name": "base"}]}));
+    let server = GitServer::start();
+    server.commit(&[
+        ("root/app.yaml", Some(&dependant)),
+        ("root/base.yaml", Some(&kustomization("base", json!({})))),
+        ("app/all.yaml", Some(&config_map("default", "app"))),
+        ("base/all.yaml", Some(&config_map("default", "base"))),
+    ]);
+    fs::remove_file(server.work_tree().join("root/base.yaml")).unwrap();
+    let texts =
+        ["- prune Kustomization/flux-system/base", "FAILED Kustomization/flux-system/app\nroot/app.yaml:1: "];
+    Sandbox::start(server.work_tree(), &["--from", "HEAD", "--path", "root"]).expect_exit(1, &texts).await;
+}
+
+#[tokio::test]
+async fn a_kustomization_that_builds_only_with_fetch_hides_no_lost_volume() {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let overlay =
+        "resources: ['http://127.0.0.1:1/a.yaml']\nconfigMapGenerator: [{name: remote, behavior: merge}]";
+    let server = GitServer::start();
+    server.commit(&[
+        ("root/app.yaml", Some(&kustomization("app", json!({})))),
+        ("root/overlay.yaml", Some(&kustomization("overlay", json!({})))),
+        ("app/settings.yaml", Some(&config_map("default", "app"))),
+        (
+            "app/volume.yaml",
+            Some(&object("v1", "PersistentVolumeClaim", "default/data", json!({"spec": spec}))),
+        ),
+        ("overlay/kustomization.yaml", Some(overlay)),
+    ]);
+    fs::remove_file(server.work_tree().join("app/volume.yaml")).unwrap();
+    let texts = ["does not build without --fetch", "FAILED PersistentVolumeClaim/default/data"];
+    Sandbox::start(server.work_tree(), &["--from", "HEAD", "--path", "root"]).expect_exit(1, &texts).await;
 }

@@ -111,6 +111,9 @@ async fn planted_faults_each_fail_with_their_place() {
         ("source", json!({"sourceRef": {"name": "flux-sytem"}})),
         ("pathless", json!({})),
         ("parent", json!({"dependsOn": [{"name": "child"}]})),
+        ("beside-base", json!({})),
+        ("unparsed", json!({})),
+        ("unplaced", json!({"decryption": {"provider": "sops"}})),
     ];
     let root = specs.map(|(name, spec)| kustomization(name, spec) + "\n---\n").concat();
     let schema = json!({"type": "object", "properties": {"size": {"type": "integer"}}});
@@ -145,6 +148,10 @@ async fn planted_faults_each_fail_with_their_place() {
         ("crds/real.yaml", definition("Real", schema, json!({"strategy": "None"}))),
         ("health/all.yaml", config_map("default", "health")),
         ("parent/all.yaml", kustomization("child", json!({}))),
+        ("beside-base/kustomization.yaml", "resources:\n- http://127.0.0.1:1/a.yaml\n- gone.yaml\n".into()),
+        ("unparsed/kustomization.yaml", "resources: ['http://127.0.0.1:1/a.yaml', bad.yaml]".into()),
+        ("unparsed/bad.yaml", "kind: [ConfigMap\n".into()),
+        ("unplaced/all.yaml", encrypted_secret("unplaced", "http://127.0.0.1:1")),
     ]);
     let crds = source.path().join("crds");
     let mut sandbox = Sandbox::start(&source, &["-o", "json", "--crds", crds.to_str().unwrap()]);
@@ -166,6 +173,9 @@ async fn planted_faults_each_fail_with_their_place() {
         ("source", "failed", "root/all.yaml:27", "\"flux-sytem\" not found"),
         ("pathless", "failed", "root/all.yaml:29", "path not found"),
         ("parent", "failed", "root/all.yaml:31", "cannot run before it"),
+        ("beside-base", "failed", "beside-base/kustomization.yaml:3", "gone.yaml: no such file"),
+        ("unparsed", "failed", "unparsed/bad.yaml:2", "did not find expected"),
+        ("unplaced", "failed", "unplaced/all.yaml:1", "namespace not specified"),
         ("child", "notChecked", "", "waits for Kustomization/flux-system/parent"),
     ];
     expect_verdicts(&sandbox, &expected);
@@ -298,6 +308,12 @@ async fn an_age_key_opens_its_files_and_fails_those_of_another_recipient() {
         &[("theirs", "failed", "theirs/secret.yaml:1", "no identity matches"), ("ours", "passed", "", "")],
     );
     assert!(sandbox.findings()["standIns"]["sops"].is_null());
+}
+
+#[tokio::test]
+async fn a_run_that_checks_nothing_is_no_success() {
+    let source = folder(&[("kustomization.yaml", "resources: ['http://127.0.0.1:1/a.yaml']".into())]);
+    Sandbox::start(&source, &[]).expect_exit(1, &["0 passed, 0 failed", "nothing was checked"]).await;
 }
 
 /// Every address that a manifest can name is that of one listener here.
