@@ -160,6 +160,10 @@ async fn a_kill_before_any_step_loses_nothing() {
             })
         })
         .await;
+        if index == 2 {
+            // The Secret is stripped at the same time as the Deployment is deleted, not before.
+            rig.live_when(&members[2], |live| live["metadata"]["annotations"][OWNER].is_null()).await;
+        }
         rig.controller.kill();
         let (live, stored) = (rig.live(&sync).await.unwrap(), rig.live(&inventory).await);
         let is_finalizing = live["status"]["conditions"][0]["type"] == "ReconcilerFinalizing";
