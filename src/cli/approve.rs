@@ -6,7 +6,8 @@ use super::output::remark;
 use super::steer::{self, Sight, Verdict};
 use super::{Outcome, block_on};
 use crate::api::names::APPROVE_PRUNE;
-use crate::report::text::{BOLD, RED, line};
+use crate::manifest::ObjectId;
+use crate::report::text::{BOLD, RED, YELLOW, line};
 use crate::report::{Hold, State, Unit};
 
 #[derive(clap::Args)]
@@ -31,6 +32,9 @@ pub fn run(args: Args) -> Outcome {
             return steering.finish(&unit.id, Some(unit.clone()), |_| "holds no deletion".into()).await;
         };
         remark(&describe(&unit, hold));
+        if hold.is_abridged() {
+            remark(&describe_rest(&hold.unnamed_among(steering.inventory(&unit.id).await?)));
+        }
         if !args.yes && !is_confirmed(hold)? {
             return Err("not approved, so nothing is deleted".into());
         }
@@ -59,6 +63,12 @@ fn describe(unit: &Unit, hold: &Hold) -> String {
         text.extend(group.objects.iter().map(|object| format!("  {RED}{}{RED:#}\n", line(object))));
     }
     text + "\n"
+}
+
+/// A condition has no room for a long list, and nothing may be released unseen.
+fn describe_rest(candidates: &[ObjectId]) -> String {
+    let lines = String::from_iter(candidates.iter().map(|id| format!("  {YELLOW}{}{YELLOW:#}\n", line(id))));
+    format!("Those that it does not name are among these {} of its objects:\n{lines}\n", candidates.len())
 }
 
 fn is_confirmed(hold: &Hold) -> Outcome<bool> {

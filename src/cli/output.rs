@@ -57,7 +57,7 @@ pub fn remark(text: &str) {
 }
 
 pub fn fail(error: &dyn std::fmt::Display, status: u8) -> ExitCode {
-    eprintln!("error: {}", inert(&error.to_string()));
+    remark(&format!("error: {}\n", inert(&error.to_string())));
     status.into()
 }
 

@@ -56,7 +56,8 @@ pub fn run(args: Args) -> Outcome {
             None => {
                 let overview = reader.overview(&connection.namespace).await?;
                 warn(&overview, &connection.namespace);
-                output::print(&args.output.render(&overview, |it| units(it.units.iter()))?).map(drop)
+                output::print(&args.output.render(&overview, |it| units(it.units.iter()))?)?;
+                if overview.problems.is_empty() { Ok(()) } else { Err("the list is incomplete".into()) }
             }
         }
     })
@@ -67,7 +68,7 @@ fn warn(overview: &Overview, namespace: &str) {
         .problems
         .iter()
         .for_each(|problem| remark(&format!("{YELLOW}warning:{YELLOW:#} {}\n", line(problem))));
-    if overview.units.is_empty() {
+    if overview.units.is_empty() && overview.problems.is_empty() {
         let place = if namespace.is_empty() {
             "any namespace".into()
         } else {

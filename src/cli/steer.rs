@@ -96,6 +96,10 @@ impl Steering {
         Ok(Unit::of(id.clone(), &self.reader.existing(id).await?))
     }
 
+    pub async fn inventory(&self, id: &ObjectId) -> Outcome<Vec<ObjectId>> {
+        Ok(self.reader.inventory(id, &self.reader.existing(id).await?).await?)
+    }
+
     /// Merges `patch` into the object along with a request for a run, and shows progress until `judge` has
     /// seen enough. Gives `None` if it was not to wait.
     pub async fn steer(

@@ -5,6 +5,7 @@
 pub mod changes;
 pub mod diff;
 mod events;
+mod hold;
 mod origin;
 mod overview;
 mod reader;
@@ -14,11 +15,12 @@ mod unit;
 mod why;
 
 pub use events::Event;
+pub use hold::Hold;
 pub use origin::Origin;
 pub use overview::{Live, Overview};
 pub use reader::Reader;
 pub use tree::{Depth, Node};
-pub use unit::{Hold, Role, State, Unit};
+pub use unit::{Role, State, Unit};
 pub use why::{Explanation, Step};
 
 use serde::Serialize;

@@ -96,6 +96,18 @@ struct Walk<'a> {
 }
 
 impl Reader {
+    /// What a unit has applied.
+    pub async fn inventory(&self, id: &ObjectId, object: &Value) -> Result<Vec<ObjectId>, Error> {
+        if id.group == crate::api::rsync::GROUP {
+            let group = self.get(&ObjectId::new("kpt.dev", "ResourceGroup", &id.namespace, &id.name)).await?;
+            let group = group.unwrap_or_default();
+            let members = items(&group["spec"]["resources"]).iter();
+            return Ok(members.map(|it| named(string(&it["group"]), it)).collect());
+        }
+        let entries = items(&object["status"]["inventory"]["entries"]).iter();
+        Ok(entries.filter_map(|it| ObjectId::from_inventory_id(string(&it["id"])).ok()).collect())
+    }
+
     pub async fn tree(&self, id: &ObjectId, object: &Value, depth: Depth) -> Node {
         let walk = Walk { reader: self, depth, opened: Mutex::default() };
         walk.node(id.clone(), object, &CustomRules::default(), true).await
@@ -164,18 +176,8 @@ impl Walk<'_> {
     /// What it has applied, and what else it waits for.
     async fn members(&self, unit: &Unit, object: &Value) -> Result<Vec<ObjectId>, Error> {
         let (id, spec) = (&unit.id, &object["spec"]);
-        let entries = items(&object["status"]["inventory"]["entries"]).iter();
-        let mut ids =
-            Vec::from_iter(entries.filter_map(|it| ObjectId::from_inventory_id(string(&it["id"])).ok()));
-        let named = |group: &str, it: &Value| {
-            ObjectId::new(group, string(&it["kind"]), string(&it["namespace"]), string(&it["name"]))
-        };
-        if id.group == crate::api::rsync::GROUP {
-            let group =
-                self.reader.get(&ObjectId::new("kpt.dev", "ResourceGroup", &id.namespace, &id.name)).await?;
-            let group = group.unwrap_or_default();
-            ids.extend(items(&group["spec"]["resources"]).iter().map(|it| named(string(&it["group"]), it)));
-        } else if unit.role == Some(Role::Release) && ids.is_empty() && spec["kubeConfig"].is_null() {
+        let mut ids = self.reader.inventory(id, object).await?;
+        if unit.role == Some(Role::Release) && ids.is_empty() && spec["kubeConfig"].is_null() {
             // Older helm-controllers keep no inventory, and none has one before the first install has worked.
             let namespace = spec["targetNamespace"].as_str().unwrap_or(&id.namespace);
             for (group, kind) in WORKLOADS {
@@ -247,6 +249,10 @@ impl Walk<'_> {
         };
         Ok(pods.iter().map(node).collect())
     }
+}
+
+fn named(group: &str, it: &Value) -> ObjectId {
+    ObjectId::new(group, string(&it["kind"]), string(&it["namespace"]), string(&it["name"]))
 }
 
 fn with_children(node: Node, children: Result<Vec<Node>, String>) -> Node {

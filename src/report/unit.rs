@@ -6,11 +6,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::origin::manager_of;
-use super::{items, string};
+use super::{Hold, items, string};
 use crate::api::conditions::{
     DRIFTED, HEALTHY, OVERLAP, PRUNE_HELD, PRUNE_WAITING, READY, RECONCILING, STALLED,
 };
-use crate::api::names::{APPROVE_PRUNE, KUSTOMIZE_GROUP, SOURCE_GROUP};
+use crate::api::names::{KUSTOMIZE_GROUP, SOURCE_GROUP};
 use crate::api::rsync;
 use crate::manifest::ObjectId;
 use crate::source::http::public_url;
@@ -89,20 +89,6 @@ pub struct Unit {
     pub notices: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Hold {
-    pub count: usize,
-    pub groups: Vec<HeldObjects>,
-    pub token: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct HeldObjects {
-    pub because: String,
-    /// The last may count the rest.
-    pub objects: Vec<String>,
-}
-
 impl Unit {
     /// One of which nothing else is known.
     pub fn bare(id: ObjectId, state: State, message: &str) -> Self {
@@ -158,23 +144,6 @@ impl Unit {
             changed: string(&condition["lastTransitionTime"]).parse().ok(),
             ..Self::bare(id, state, string(&condition["message"]).trim())
         }
-    }
-}
-
-impl Hold {
-    /// Reads the message of the condition `PruneHeld`.
-    fn parse(message: &str) -> Option<Self> {
-        let (rest, token) = message.rsplit_once(&format!("{APPROVE_PRUNE}="))?;
-        let (sentences, _) = rest.rsplit_once(". To delete them")?;
-        let groups = sentences.split("Not deleted because ").filter_map(|sentence| {
-            let (because, objects) = sentence.trim_end_matches(['.', ' ']).rsplit_once(": ")?;
-            let objects = objects.split(", ").flat_map(|it| it.split(". ")).map(String::from).collect();
-            Some(HeldObjects { because: because.into(), objects })
-        });
-        let groups = Vec::from_iter(groups);
-        let rest = |text: &str| text.strip_prefix("and ")?.strip_suffix(" more")?.parse().ok();
-        let counts = groups.iter().flat_map(|group| &group.objects).map(|it| rest(it).unwrap_or(1));
-        Some(Self { count: counts.fold(0, usize::saturating_add), groups, token: token.trim().into() })
     }
 }
 
@@ -325,18 +294,5 @@ mod tests {
             let shown = unit(SOURCE_GROUP, "GitRepository", json!({"spec": {"url": url}})).url;
             assert!(shown.ends_with("/a") && !shown.contains("hunter2"), "{shown}");
         }
-    }
-
-    #[test]
-    fn a_hold_counts_the_objects_that_its_message_leaves_out() {
-        let hold = Hold::parse(
-            "Not deleted because they are marked lockstep.dev/prune: confirm: Secret/a/b, Secret/a/c, and 7 more. \
-             Not deleted because Lockstep runs there: Namespace/a. \
-             To delete them, annotate this Kustomization with lockstep.dev/approve-prune=0a1b",
-        )
-        .unwrap();
-        assert_eq!((hold.count, &*hold.token), (10, "0a1b"));
-        assert_eq!(hold.groups[0].because, "they are marked lockstep.dev/prune: confirm");
-        assert_eq!(hold.groups[1].objects, ["Namespace/a"]);
     }
 }

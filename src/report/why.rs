@@ -143,6 +143,10 @@ impl Reader {
                 }
             },
         };
+        // The only message of one that is Ready is why its objects are missing.
+        if tree.state == State::Ready && !tree.message.is_empty() {
+            notes.push(format!("Cannot find the objects of {}: {}", unit.id, tree.message));
+        }
         let unseen = Vec::from_iter(tree.children.iter().filter(|child| child.state == State::Unknown));
         notes.extend(unseen.first().map(|first| {
             let (count, id) = (unseen.len(), &unit.id);

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 
+use crate::api::names::{OWNER_NAME_LABEL, OWNER_NAMESPACE_LABEL};
 use crate::cluster::{Kind, comparable_fields};
 use crate::manifest::ObjectId;
 use crate::redact::{MASK, Secrets};
@@ -29,7 +30,7 @@ pub struct FieldChange {
 #[derive(Clone, Copy)]
 pub struct Secrecy<'a> {
     pub secrets: &'a Secrets,
-    /// The old form may hold decrypted values that `secrets` lacks.
+    /// The old form may hold decrypted or substituted values that `secrets` lacks.
     pub has_decrypted: bool,
 }
 
@@ -114,6 +115,8 @@ impl Comparison<'_> {
             other => Some(other.to_string()),
         };
         let (old, new) = (text(before), text(after));
+        let label = path.strip_prefix("metadata.labels.");
+        let names_owner = matches!(label, Some(OWNER_NAME_LABEL | OWNER_NAMESPACE_LABEL));
         let is_hidden = path.contains(LAST_APPLIED)
             || (self.is_secret && (path.starts_with("data") || path.starts_with("stringData")))
             || [&old, &new].into_iter().flatten().any(|text| self.holds_secret(text));
@@ -125,6 +128,7 @@ impl Comparison<'_> {
             (old, new) if before.is_boolean() || (before.is_number() && after.is_number()) => {
                 self.add(path, old, new)
             }
+            (old, new) if names_owner => self.add(path, old, new),
             (old, new) => self.add_public(path, old, new),
         }
     }

@@ -135,7 +135,7 @@ impl Request {
 fn section(mut outlook: Outlook) -> Section {
     redact::learn(&outlook.secrets);
     let (mut changes, mut errors) = (Vec::new(), Vec::new());
-    let secrecy = Secrecy { secrets: &outlook.secrets, has_decrypted: outlook.has_decrypted };
+    let secrecy = Secrecy { secrets: &outlook.secrets, has_decrypted: outlook.has_unknown_secrets };
     for (id, foreseen) in std::mem::take(&mut outlook.applied) {
         let (action, note, compared) = match foreseen {
             Foreseen::Unchanged => continue,

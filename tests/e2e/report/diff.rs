@@ -38,7 +38,9 @@ fn web(image: &str, address: &str) -> Value {
 async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_nothing() {
     let mut rig = Rig::start().await;
     let sources = json!([{"kind": "Secret", "name": "variables"}, {"kind": "ConfigMap", "name": "settings"}]);
-    let app = kustomization("app", json!({"force": true, "postBuild": {"substituteFrom": sources}}));
+    let substituting = json!({"force": true, "postBuild": {"substituteFrom": sources}});
+    let app = kustomization("app", substituting.clone());
+    let reshaped = |value| config_map("reshaped", value);
     let frozen = |value| with(config_map("frozen", value), json!({"immutable": true}));
     let root = |password, size| {
         let handed_on = json!({"postBuild": {"substitute": {"INHERITED": "${TOKEN}"}}});
@@ -50,13 +52,29 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
         ]
     };
     rig.cluster.apply(secret("cluster-wide", "TOKEN", "open-sesame")).await;
-    write(&rig, "root", &[root("old-password", "small"), vec![kustomization("old", json!({}))]].concat());
-    write(&rig, "old", &[claim("data"), config_map("left-over", "1"), namespace("shared")]);
+    write(&rig, "root", &[root("old-password", "small"), vec![kustomization("old", substituting)]].concat());
+    write(
+        &rig,
+        "old",
+        &[
+            claim("data"),
+            config_map("left-over", "1"),
+            namespace("shared"),
+            config_map("named-${PASSWORD}", "1"),
+            config_map("moved", "${PASSWORD}"),
+        ],
+    );
     write(&rig, "heir", &[config_map("heir", "plain"), config_map("disinherited", "${INHERITED}")]);
     write(
         &rig,
         "app",
-        &[web("web:1", "db://${PASSWORD}@db"), config_map("sized", "${k}"), frozen("1"), namespace("team")],
+        &[
+            web("web:1", "db://${PASSWORD}@db"),
+            config_map("sized", "${k}"),
+            frozen("1"),
+            namespace("team"),
+            reshaped("${PASSWORD^^}"),
+        ],
     );
     let revision = rig.commit(&[]).await;
     rig.create(
@@ -81,15 +99,19 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
         widget_crd(&[("v1", true)]),
         widget("v1", "w"),
     ];
-    write(&rig, "new", &[&unborn[..], &[claim("data")]].concat());
+    write(&rig, "new", &[&unborn[..], &[claim("data"), config_map("moved", "plain")]].concat());
     write(&rig, "heir", &[config_map("heir", "${INHERITED}")]);
-    write(&rig, "app", &[web("web:2", "db://nobody@db"), config_map("sized", "${k}"), frozen("2")]);
+    write(
+        &rig,
+        "app",
+        &[web("web:2", "db://nobody@db"), config_map("sized", "${k}"), frozen("2"), reshaped("plain")],
+    );
     diff(&rig, ".").await.says(
         1,
         &[
             "containers[main].env[DATABASE].value\n-     ***\n+     ***\n",
             "containers[main].image\n-     web:1\n+     web:2\n",
-            "~ change ConfigMap/default/sized\n    data.k\n-     small\n+     large\n",
+            "~ change ConfigMap/default/sized\n    data.k\n-     ***\n+     large\n",
             "~ change ConfigMap/default/heir\n    data.k\n-     ***\n+     ***\n",
             "~ change Secret/default/variables\n    data.PASSWORD\n-     ***\n+     ***\n",
             "! recreate ConfigMap/default/frozen: an immutable field changes\n    data.k\n-     1\n+     2\n",
@@ -98,13 +120,17 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
             "+ create ConfigMap/fresh/first: not checked",
             "+ create Widget/default/w: not checked",
             "= release Namespace/shared: it would take along ConfigMap/shared/kept",
-            "Kustomization/default/old (deleted)\n- prune ConfigMap/default/left-over\n",
+            "Kustomization/default/old (deleted)\n",
+            "- prune ConfigMap/default/left-over\n",
+            "- prune ConfigMap/default/named-***\n",
+            "~ change ConfigMap/default/moved\n    data.k\n-     ***\n+     ***\n",
+            "~ change ConfigMap/default/reshaped\n    data.k\n-     ***\n+     plain\n",
             "> hand over PersistentVolumeClaim/default/data: to Kustomization/default/new",
         ],
     );
     for format in ["text", "json", "yaml", "markdown"] {
         let Ran { out, remarks, .. } = diff(&rig, &format!(". -o {format}")).await.says(1, &["web:2"]);
-        for leak in ["-password", "open-sesame", "b2xkLXBhc3N3b3Jk", "bmV3LXBhc3N3b3Jk"] {
+        for leak in ["-password", "OLD-PASSWORD", "open-sesame", "b2xkLXBhc3N3b3Jk", "bmV3LXBhc3N3b3Jk"] {
             assert!(!out.contains(leak) && !remarks.contains(leak), "{out}");
         }
     }
@@ -117,6 +143,8 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
     diff(&rig, ". heir")
         .await
         .says(1, &["ConfigMap/default/disinherited\n    data.k\n-     ***\n+     ***\n"]);
+    // Its folder is still there, and its parent deletes it.
+    diff(&rig, ". app").await.says(1, &["- prune Kustomization/default/app", "default/app (deleted)"]);
     write(&rig, "root", &root("new-password", "large"));
     let writes =
         rig.requests().into_iter().filter(|it| !it.dry_run && !["get", "list", "watch"].contains(&&*it.verb));

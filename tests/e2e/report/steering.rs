@@ -10,6 +10,7 @@ async fn steering_waits_for_its_own_run_and_ends_with_the_cause_of_a_failure() {
     let mut rig = Rig::start().await;
     reconciling_suspending_and_resuming(&rig).await;
     approving(&rig).await;
+    approving_more_than_a_condition_names(&rig).await;
     rig.controller.kill();
     lockstep(&rig.cluster, "reconcile app --timeout 300ms")
         .await
@@ -74,4 +75,12 @@ async fn approving(rig: &Rig) {
     assert!(rig.is_intact(&precious).await);
     approve("y\n").await.says(0, &["holds them no more"]);
     assert!(rig.live(&precious).await.is_none());
+}
+
+async fn approving_more_than_a_condition_names(rig: &Rig) {
+    let names = Vec::from_iter((0..25).map(|index| format!("many-{index}")));
+    let marked = |name: &String| with(config_map(name, "1"), annotation("lockstep.dev/prune", "confirm"));
+    rig.deploy("many", json!({}), &Vec::from_iter(names.iter().map(marked))).await.update(&[]).await;
+    let shown = lockstep(&rig.cluster, "approve many").await.says(1, &["among these 5", "Delete all 25?"]);
+    assert!(names.iter().all(|name| shown.remarks.contains(&format!("/{name}\n"))), "{shown:?}");
 }

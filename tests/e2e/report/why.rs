@@ -271,12 +271,26 @@ async fn a_root_sync(rig: &Rig) {
     lockstep(&rig.cluster, "status root-sync")
         .await
         .says(0, &["abc123", "prod", "Cause: Pod/default/cart-1"]);
+    let hold = "Not deleted:\nNamespace/a: Lockstep runs there\n\
+        To delete them, set annotation lockstep.dev/approve-prune to 0a1b";
+    let conditions = json!([
+        {"type": "Syncing", "status": "False"},
+        {"type": "PruneHeld", "status": "True", "message": hold},
+    ]);
+    rig.patch_status(&sync, json!({"conditions": conditions})).await;
+    lockstep(&rig.cluster, "approve root-sync --yes --timeout 0s").await.says(0, &["  Namespace/a\n"]);
+    assert_eq!(
+        rig.live(&sync).await.unwrap()["metadata"]["annotations"]["lockstep.dev/approve-prune"],
+        "0a1b"
+    );
     lockstep(&rig.cluster, "suspend root-sync").await.says(1, &["its kind has no field for that"]);
 }
 
 async fn what_may_not_be_read_is_not_taken_for_healthy_or_absent(rig: &Rig) {
-    let rules =
-        json!([{"apiGroups": ["kustomize.toolkit.fluxcd.io"], "resources": ["*"], "verbs": ["get", "list"]}]);
+    let calm = rig.cluster.apply(object(HELM_API, "HelmRelease", "calm", json!({"spec": {}}))).await;
+    rig.patch_status(&calm, ready("True", "InstallSucceeded", "")).await;
+    let groups = ["kustomize.toolkit.fluxcd.io", "helm.toolkit.fluxcd.io"];
+    let rules = json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]}]);
     rig.cluster
         .apply(object("rbac.authorization.k8s.io/v1", "Role", "viewer", json!({"rules": rules})))
         .await;
@@ -288,8 +302,10 @@ async fn what_may_not_be_read_is_not_taken_for_healthy_or_absent(rig: &Rig) {
     let path = rig.cluster.plane.folder().join("viewer.kubeconfig");
     std::fs::write(&path, config.to_string()).unwrap();
     let as_viewer = async |line| run(command(&path, line), "").await;
-    eventually("the role to take effect", async || as_viewer("status -n default").await.status == 0).await;
-    as_viewer("status -n default").await.says(0, &["warning: cannot read gitrepositories", "holding"]);
+    eventually("the role to take effect", async || !as_viewer("status -n default").await.out.is_empty())
+        .await;
+    as_viewer("status -n default").await.says(1, &["warning: cannot read gitrepositories", "holding"]);
+    as_viewer("why hr/calm -n default").await.says(0, &["Cannot find the objects of", "forbidden"]);
     as_viewer("status").await.says(1, &["forbidden"]);
     as_viewer("why base -n default")
         .await

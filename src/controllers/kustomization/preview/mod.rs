@@ -70,8 +70,9 @@ pub struct Outlook {
     pub problem: Option<String>,
     /// All that its objects hold now or will, as far as that can be told.
     pub secrets: Secrets,
-    /// Whether a live object may hold decrypted values that `secrets` lacks.
-    pub has_decrypted: bool,
+    /// Whether a live object may hold a secret that `secrets` lacks: one decrypted from a file that is gone,
+    /// reshaped by an expression that is gone, or since replaced in its Secret.
+    pub has_unknown_secrets: bool,
 }
 
 pub struct Preview {
@@ -104,10 +105,13 @@ impl Preview {
     }
 
     /// For each wanted Kustomization that builds from the proposed sources, will do so, or is deleted by one
-    /// that does. `None` if the Kustomizations cannot be watched.
+    /// that does, and for that one. `None` if the Kustomizations cannot be watched.
     pub async fn outlooks(&self, is_wanted: impl Fn(&Key) -> bool) -> Option<Vec<Outlook>> {
         let roster = Roster::gather(self, self.siblings.all()?).await;
-        let wanted = stream::iter(roster.members.iter().filter(|(key, _)| is_wanted(key)));
+        let disowning: HashSet<_> =
+            roster.live.keys().filter(|key| is_wanted(key)).flat_map(|key| roster.disowning(key)).collect();
+        let wanted =
+            stream::iter(roster.members.iter().filter(|(key, _)| is_wanted(key) || disowning.contains(key)));
         let runs = wanted.map(|(key, member)| self.foresee(&roster, key, member));
         let outlooks = runs.buffer_unordered(KUSTOMIZATIONS_AT_ONCE).map(|it| (it.key.clone(), it));
         let mut outlooks: BTreeMap<_, _> = outlooks.collect().await;

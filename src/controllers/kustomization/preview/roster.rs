@@ -11,12 +11,11 @@ use serde_json::Value;
 use super::{KUSTOMIZATIONS_AT_ONCE, Outlook, Preview, VariableSources};
 use crate::api::Artifact;
 use crate::api::kustomization::{KustomizationSpec, VariableSourceKind};
-use crate::api::names::KUSTOMIZE_GROUP;
+use crate::api::names::{KUSTOMIZE_GROUP, OWNER_NAME_LABEL, OWNER_NAMESPACE_LABEL};
 use crate::cluster::{Key, Whole};
 use crate::controllers::kustomization::problem::Problem;
 use crate::controllers::kustomization::{FLUX, references, source};
 use crate::manifest::{Object, ObjectId};
-
 use crate::render::Rendered;
 use crate::sync::Action;
 
@@ -155,6 +154,27 @@ impl Roster {
                 self.kinds.extend(defined.map(|(group, kind)| (group.into(), kind.into())));
             }
         }
+    }
+
+    /// A live Kustomization, the one that applies it, and so on.
+    pub fn lineage(&self, key: &Key) -> Vec<Key> {
+        let mut seen = HashSet::from([key.clone()]);
+        let parent = |key: &Key| {
+            let labels = &self.live.get(key)?.metadata.labels;
+            let parent = Key::new(labels.get(OWNER_NAMESPACE_LABEL)?, labels.get(OWNER_NAME_LABEL)?);
+            seen.insert(parent.clone()).then_some(parent)
+        };
+        std::iter::successors(Some(key.clone()), parent).collect()
+    }
+
+    /// The ancestors whose new build lacks their link to it, so that they may delete it.
+    pub fn disowning(&self, key: &Key) -> Vec<Key> {
+        let lineage = self.lineage(key);
+        let is_cut = |(child, parent): &(&Key, &Key)| {
+            let id = ObjectId::new(KUSTOMIZE_GROUP, "Kustomization", &child.namespace, &child.name);
+            self.members.get(parent).is_some_and(|it| it.build.is_ok()) && !self.providers.contains_key(&id)
+        };
+        lineage.iter().zip(&lineage[1..]).filter(is_cut).map(|(_, parent)| parent.clone()).collect()
     }
 
     /// The Kustomizations of this cluster that are among what another prunes.

@@ -28,7 +28,7 @@ use crate::sync::{Foreseen, Inventory, Ledger, Policy, PruneRules, Target};
 impl Outlook {
     fn new(key: &Key, fate: Fate) -> Self {
         let (applied, unchecked, pruned, abandoned, problem, secrets) = Default::default();
-        let (key, is_suspended, has_decrypted) = (key.clone(), false, false);
+        let (key, is_suspended, has_unknown_secrets) = (key.clone(), false, false);
         Self {
             key,
             fate,
@@ -39,7 +39,7 @@ impl Outlook {
             abandoned,
             problem,
             secrets,
-            has_decrypted,
+            has_unknown_secrets,
         }
     }
 
@@ -94,6 +94,7 @@ impl Preview {
         let (target, mut ledger) = (self.target(&pass, &cluster, choices.policy.clone()), Ledger::new(|| {}));
         ledger.set_desired(&build.objects, &target);
         outlook.applied = ledger.preview(&target).await;
+        self.learn_from_former_owners(roster, outlook).await;
         excuse_the_unborn(roster, &cluster, outlook).await;
         // The inventory lacks the objects of kinds that are not served, which leave no entry stale.
         let desired: HashSet<_> = outlook.applied.iter().map(|(id, _)| id.to_inventory_id()).collect();
@@ -121,6 +122,8 @@ impl Preview {
     async fn finalize(&self, roster: &Roster, outlook: &mut Outlook) -> Result<(), Problem> {
         let spec = roster.live.get(&outlook.key).and_then(|live| spec_of(live));
         let spec = spec.ok_or_else(|| Problem::InvalidSpec("its spec cannot be read".into()))?;
+        // The names of its objects may hold them.
+        outlook.secrets.extend(self.values(&outlook.key, &spec, true).await?);
         let pass = self.pass(roster, &outlook.key, spec.into(), None)?;
         if !deletes_objects(&pass.spec) {
             outlook

@@ -9,12 +9,13 @@ use serde_json::json;
 use super::roster::{Member, Roster, spec_of, variable_sources};
 use super::{Outlook, Preview};
 use crate::api::kustomization::KustomizationSpec;
-use crate::api::names::{KUSTOMIZE_GROUP, OWNER_NAME_LABEL, OWNER_NAMESPACE_LABEL};
+use crate::api::names::KUSTOMIZE_GROUP;
 use crate::cluster::Key;
 use crate::controllers::kustomization::problem::Problem;
-use crate::controllers::kustomization::references;
+use crate::controllers::kustomization::{FLUX, references};
 use crate::manifest::ObjectId;
 use crate::redact::Secrets;
+use crate::sync::Foreseen;
 
 impl Preview {
     pub(super) async fn learn_secrets(
@@ -25,9 +26,10 @@ impl Preview {
     ) -> Result<(), Problem> {
         let key = &outlook.key;
         outlook.secrets = inherited(roster, key, member);
+        let inherits = !outlook.secrets.is_empty();
         member.build.iter().for_each(|build| outlook.secrets.add_all(&build.secrets));
         let Some(spec) = live_spec(roster, key) else { return Ok(()) };
-        outlook.has_decrypted = spec.decryption.is_some();
+        outlook.has_unknown_secrets = inherits || reads_secrets(key, &spec);
         outlook.secrets.extend(self.values(key, &spec, true).await?);
 
         // What was handed on, and is no more, is in no new build. It is still in the live objects.
@@ -38,24 +40,51 @@ impl Preview {
         let is_proposed = |(is_secret, key): &(bool, Key)| {
             proposal.is_some_and(|it| it.variables(*is_secret, key).is_some())
         };
-        if was == is && sources.iter().all(|source| source.0 || (is_kept(source) && !is_proposed(source))) {
+        let ancestors = ancestors(roster, key);
+        let is_rebuilt = |key| roster.members.get(key).is_some_and(|it: &Member| it.build.is_ok());
+        if was == is
+            && sources.iter().all(|source| source.0 || (is_kept(source) && !is_proposed(source)))
+            && ancestors.iter().all(|(key, _)| is_rebuilt(key))
+        {
             return Ok(());
         }
         let received = self.values(key, &spec, false).await?.concat() + &was;
-        for (ancestor, spec) in ancestors(roster, key) {
-            let values = self.values(&ancestor, &spec, true).await;
-            outlook.has_decrypted |= values.is_err() || (spec.decryption.is_some() && was != is);
+        for (ancestor, spec) in &ancestors {
+            let values = self.values(ancestor, spec, true).await;
+            outlook.has_unknown_secrets |= values.is_err() || (reads_secrets(ancestor, spec) && was != is);
             let mut theirs = Secrets::default();
             theirs.extend(values.unwrap_or_default());
             if theirs.mask(&received) != received {
                 outlook.secrets.add_all(&theirs);
+                outlook.has_unknown_secrets = true;
             }
         }
         Ok(())
     }
 
+    /// An object that changes hands holds the secrets of the Kustomization that applied it last.
+    pub(super) async fn learn_from_former_owners(&self, roster: &Roster, outlook: &mut Outlook) {
+        let owners = outlook.applied.iter().filter_map(|(_, foreseen)| match foreseen {
+            Foreseen::Configured { compared, .. } | Foreseen::Recreated(compared) => {
+                (FLUX.read_owner)(&compared.as_ref()?[0]["metadata"])
+            }
+            _ => None,
+        });
+        let owners = owners.map(|id| Key::new(&id.namespace, &id.name));
+        let former: HashSet<_> = owners.filter(|key| *key != outlook.key).collect();
+        for key in former.iter().flat_map(|key| roster.lineage(key)) {
+            let Some(spec) = live_spec(roster, &key) else {
+                outlook.has_unknown_secrets = true;
+                continue;
+            };
+            outlook.has_unknown_secrets |= reads_secrets(&key, &spec);
+            // Those that cannot be read count among the unknown.
+            outlook.secrets.extend(self.values(&key, &spec, true).await.unwrap_or_default());
+        }
+    }
+
     /// Of the live Secrets, or of the live ConfigMaps, that give it variables.
-    async fn values(
+    pub(super) async fn values(
         &self,
         key: &Key,
         spec: &KustomizationSpec,
@@ -83,15 +112,13 @@ fn handed_on(spec: &KustomizationSpec) -> String {
     json!([inline, spec.patches, spec.common_metadata]).to_string()
 }
 
+fn reads_secrets(key: &Key, spec: &KustomizationSpec) -> bool {
+    spec.decryption.is_some() || variable_sources(key, spec).iter().any(|(is_secret, _)| *is_secret)
+}
+
 fn ancestors(roster: &Roster, key: &Key) -> Vec<(Key, KustomizationSpec)> {
-    let mut seen = HashSet::from([key.clone()]);
-    let parent = |key: &Key| {
-        let labels = &roster.live.get(key)?.metadata.labels;
-        let parent = Key::new(labels.get(OWNER_NAMESPACE_LABEL)?, labels.get(OWNER_NAME_LABEL)?);
-        seen.insert(parent.clone()).then_some(parent)
-    };
-    let lineage = std::iter::successors(Some(key.clone()), parent).skip(1);
-    lineage.filter_map(|key| live_spec(roster, &key).map(|spec| (key, spec))).collect()
+    let above = roster.lineage(key).into_iter().skip(1);
+    above.filter_map(|key| live_spec(roster, &key).map(|spec| (key, spec))).collect()
 }
 
 /// The secrets of the new builds that hand some on to this one.
