@@ -86,9 +86,13 @@ async fn the_page_is_read_only_live_local_and_shows_hostile_text_as_text() {
         assert!(requests.iter().all(|it| ["get", "list", "watch"].contains(&&*it.verb)));
         requests.iter().filter(|it| it.verb == "list").count()
     };
-    lists(audit.take().unwrap());
-    overview().await;
-    assert_eq!(lists(audit.take().unwrap()), 0);
+    // A watch may still be starting, with a list of its own.
+    eventually("an overview that costs no list", async || {
+        lists(audit.take().unwrap());
+        overview().await;
+        lists(audit.take().unwrap()) == 0
+    })
+    .await;
 
     let Some(page) = rendered(&format!("{url}#kustomize.toolkit.fluxcd.io/Kustomization/default/base")).await
     else {
