@@ -1,4 +1,4 @@
-//! The master keys of one Kustomization, and the data keys that they have opened.
+//! The master keys of one Kustomization, and the data keys that key services have opened for it.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -16,7 +16,7 @@ type Secret = Zeroizing<Vec<u8>>;
 /// The text of a value that cannot be decrypted, from its document's kind, its path and its SOPS type.
 pub type Fallback = Box<dyn Fn(&str, &[String], &str) -> String + Send + Sync>;
 
-/// A keyring never changes: other keys make another keyring, which remembers nothing.
+/// A keyring never changes: other keys make another keyring, which asks the key services anew.
 pub struct Keyring {
     local: LocalKeys,
     /// Without them, no key service is asked.
@@ -91,7 +91,7 @@ impl Keyring {
         if has_service && self.credentials.is_some() && !locked.has_enough() {
             return Err(Error::Locked(Box::new(locked)));
         }
-        self.remember(locked)
+        locked.data_key()
     }
 
     fn open_locally(&self, group: &[Wrapped], failures: &mut Vec<String>) -> Option<Secret> {
@@ -107,7 +107,7 @@ impl Keyring {
 
     /// Asks key services, and no more of them than it takes.
     pub async fn unlock(&self, mut locked: Locked) -> Result<(), Error> {
-        let Some(credentials) = &self.credentials else { return self.remember(locked).map(drop) };
+        let Some(credentials) = &self.credentials else { return locked.data_key().map(drop) };
         for (position, group) in locked.keys.groups.iter().enumerate() {
             for Wrapped { master, ciphertext } in group {
                 let MasterKey::Service(key) = master else { continue };
@@ -121,27 +121,9 @@ impl Keyring {
             }
         }
         // A token may have been revoked, or the ServiceAccount given another role.
-        self.remember(locked).map(drop).inspect_err(|_| credentials.forget_tokens())
-    }
-
-    fn remember(&self, locked: Locked) -> Result<Secret, Error> {
-        let has_enough = locked.has_enough();
-        let Locked { keys, shares, mut failures } = locked;
-        let mut shares: Vec<_> = shares.into_iter().flatten().collect();
-        if !has_enough {
-            if keys.groups.len() > 1 {
-                failures.insert(
-                    0,
-                    format!("it takes {} key groups, and {} opened", keys.threshold, shares.len()),
-                );
-            }
-            return Err(Error::NoDataKey(failures));
-        }
-        let data_key = if keys.groups.len() > 1 { shamir::combine(&shares) } else { shares.pop() };
-        let data_key =
-            data_key.ok_or_else(|| Error::NoDataKey(vec!["the shares do not fit together".into()]))?;
-        self.data_keys.lock().insert(keys, Remembered { data_key: data_key.clone(), is_used: true });
-        Ok(data_key)
+        let data_key = locked.data_key().inspect_err(|_| credentials.forget_tokens())?;
+        self.data_keys.lock().insert(locked.keys, Remembered { data_key, is_used: true });
+        Ok(())
     }
 
     /// Drops the data keys that nothing has asked for since the last call.
@@ -153,6 +135,18 @@ impl Keyring {
 impl Locked {
     fn has_enough(&self) -> bool {
         self.shares.iter().flatten().count() >= self.keys.threshold
+    }
+
+    fn data_key(&self) -> Result<Secret, Error> {
+        let (groups, threshold) = (self.keys.groups.len(), self.keys.threshold);
+        let mut shares: Vec<_> = self.shares.iter().flatten().cloned().collect();
+        if !self.has_enough() {
+            let count =
+                (groups > 1).then(|| format!("it takes {threshold} key groups, and {} opened", shares.len()));
+            return Err(Error::NoDataKey(count.into_iter().chain(self.failures.clone()).collect()));
+        }
+        let data_key = if groups > 1 { shamir::combine(&shares) } else { shares.pop() };
+        data_key.ok_or_else(|| Error::NoDataKey(vec!["the shares do not fit together".into()]))
     }
 
     /// Equal for the documents of one file, which share their data key.

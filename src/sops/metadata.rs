@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use regex::Regex;
 use serde_json::Value;
 
@@ -27,8 +29,8 @@ pub struct Rule {
 
 pub enum Marker {
     Suffix(String),
-    Key(Regex),
-    Comment(Regex),
+    Key(Arc<Regex>),
+    Comment(Arc<Regex>),
 }
 
 /// One group holds the data key. Several hold a share each.
@@ -61,11 +63,11 @@ pub enum ServiceKey {
 }
 
 impl Metadata {
-    pub fn parse(block: Value) -> Result<Self, Error> {
+    pub fn parse(block: &Value) -> Result<Self, Error> {
         if !block.is_object() {
             return Err(Error::Metadata("is missing".into()));
         }
-        Ok(Self { rule: rule(&block)?, keys: key_groups(&block)? })
+        Ok(Self { rule: rule(block)?, keys: key_groups(block)? })
     }
 }
 
@@ -94,7 +96,7 @@ fn rule(block: &Value) -> Result<Rule, Error> {
             let field = format!("{prefix}_{kind}");
             let pattern = text(&block[&field]);
             let regex =
-                || go_regex(&pattern, "", "").map_err(|_| Error::Metadata(format!("has an invalid {field}")));
+                || compiled(&pattern).ok_or_else(|| Error::Metadata(format!("has an invalid {field}")));
             let marker = match kind {
                 _ if pattern.is_empty() => continue,
                 "suffix" => Marker::Suffix(pattern),
@@ -108,6 +110,17 @@ fn rule(block: &Value) -> Result<Rule, Error> {
         return Err(Error::Metadata("has more than one rule for which values are encrypted".into()));
     }
     Ok(rules.pop().unwrap_or(Rule { marker: Marker::Suffix("_unencrypted".into()), marks_encrypted: false }))
+}
+
+/// A repository's files mostly share one pattern, so the last is kept.
+fn compiled(pattern: &str) -> Option<Arc<Regex>> {
+    static LAST: Mutex<Option<(String, Arc<Regex>)>> = Mutex::new(None);
+    if let Some((_, regex)) = LAST.lock().as_ref().filter(|(known, _)| known == pattern) {
+        return Some(regex.clone());
+    }
+    let regex = Arc::new(go_regex(pattern, "", "").ok()?);
+    *LAST.lock() = Some((pattern.into(), regex.clone()));
+    Some(regex)
 }
 
 fn key_groups(block: &Value) -> Result<KeyGroups, Error> {

@@ -35,7 +35,7 @@ pub fn decrypt_file(
     secrets: &mut Secrets,
 ) -> Result<Vec<u8>, Error> {
     let (mut documents, metadata) = input.read(file)?;
-    decrypt(&mut documents, metadata, keyring, secrets)?;
+    decrypt(&mut documents, &metadata, keyring, secrets)?;
     output.write(&documents)
 }
 
@@ -47,14 +47,14 @@ pub fn is_encrypted_object(object: &Value) -> bool {
 pub fn decrypt_object(object: &Value, keyring: &Keyring, secrets: &mut Secrets) -> Result<Value, Error> {
     let fields = object.as_object().into_iter().flatten().filter(|(key, _)| *key != metadata::KEY);
     let mut documents = [fields.map(|(key, value)| Entry::new(key, value.into())).collect()];
-    decrypt(&mut documents, object[metadata::KEY].clone(), keyring, secrets)?;
+    decrypt(&mut documents, &object[metadata::KEY], keyring, secrets)?;
     let [document] = documents;
     Ok(Node::Map(document).to_value())
 }
 
 fn decrypt(
     documents: &mut [Vec<Entry>],
-    metadata: Value,
+    metadata: &Value,
     keyring: &Keyring,
     secrets: &mut Secrets,
 ) -> Result<(), Error> {

@@ -24,7 +24,7 @@ proptest! {
     #[test]
     fn no_text_makes_a_format_panic(text in noise()) {
         for (documents, block) in FORMATS.iter().filter_map(|format| format.read(text.as_bytes()).ok()) {
-            let _ = Metadata::parse(block);
+            let _ = Metadata::parse(&block);
             FORMATS.iter().for_each(|format| drop(format.write(&documents)));
         }
     }
@@ -49,7 +49,7 @@ fn deep_nesting_is_refused_by_every_format() {
     }
     let (_, block) =
         Format::Dotenv.read(format!("sops_a{}=x", "__map_a".repeat(100_000)).as_bytes()).unwrap();
-    assert!(Metadata::parse(block).is_err());
+    assert!(Metadata::parse(&block).is_err());
 }
 
 #[test]
