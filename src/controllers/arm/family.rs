@@ -37,6 +37,27 @@ pub struct Place {
     key: Key,
 }
 
+/// How far an object has got with its place.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Turn {
+    #[default]
+    Unused,
+    /// Its next write joins the queue anew, so one that keeps timing out does not hold its family up for ever.
+    Used,
+    /// Used by a write that this pass has found to be possibly running unseen, so the family goes on waiting.
+    Held,
+}
+
+impl Turn {
+    pub fn set_held(&mut self, is_held: bool) {
+        if is_held {
+            *self = Self::Held;
+        } else if *self == Self::Held {
+            *self = Self::Used;
+        }
+    }
+}
+
 impl Families {
     /// `waker` is woken when the place becomes the first.
     pub fn join(&self, family: String, key: Key, waker: Waker) -> Place {

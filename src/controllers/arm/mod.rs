@@ -35,7 +35,7 @@ use crate::manager::webhooks::{self, Webhooks};
 use crate::manager::{self, Claim, Manager, Pass, Upstream};
 
 use failure::Reason;
-use family::{Families, Place};
+use family::{Families, Place, Turn};
 use identity::{Identities, Identity};
 use kinds::Azure;
 use operation::Followed;
@@ -87,15 +87,13 @@ struct Memory {
     client: Option<Arc<Client>>,
     appointment: Option<Instant>,
     place: Option<Place>,
-    has_had_turn: bool,
+    turn: Turn,
     /// An operation that ARM has accepted and the API server has yet to store.
     unsaved: Option<Operation>,
     /// Whether this process has started or polled the stored operation.
     is_following: bool,
     /// Azure has answered the last write, if only with a failure, so repeating it needs no wait.
     may_repeat: bool,
-    /// This pass has left a write that may be running unseen, so the family must go on waiting.
-    keeps_place: bool,
     written: outputs::Written,
 }
 
@@ -224,8 +222,8 @@ impl<K: Azure> Mirror for Steps<K> {
 
     fn stand_down(&self, pass: &mut Pass<K>, memory: &mut Memory) {
         memory.appointment = None;
-        let is_busy =
-            std::mem::take(&mut memory.keeps_place) || K::tracking(&mut pass.status).operation.is_some();
+        let is_busy = memory.turn == Turn::Held || K::tracking(&mut pass.status).operation.is_some();
+        memory.turn.set_held(false);
         memory.place.take_if(|_| !is_busy);
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::family::Turn;
 use super::kinds::Azure;
 use super::unanswered::Unanswered;
 use super::{Memory, Operator};
@@ -34,8 +35,7 @@ impl Operator {
         (verb, id): (Verb, &ResourceId),
     ) -> Option<Progress> {
         let family = id.family();
-        // A write that keeps timing out must not hold its family up for ever.
-        let has_had_turn = std::mem::take(&mut memory.has_had_turn);
+        let has_had_turn = std::mem::take(&mut memory.turn) != Turn::Unused;
         memory
             .place
             .take_if(|place| has_had_turn || family.as_ref().is_none_or(|family| !place.is_in(family)));
@@ -98,27 +98,21 @@ impl Operator {
             Poll::Lost => None,
         };
         (tracking.operation, memory.appointment) = (None, None);
-        note_answer(pass, memory, operation.verb, result.as_ref().and_then(|result| result.as_ref().err()));
-        if result.is_none() {
-            // It may go on all the same.
-            Unanswered::store(Some(Unanswered::now(operation.verb)), K::tracking(&mut pass.status));
-        }
-        memory.place.take_if(|_| !memory.keeps_place);
+        let is_lost = memory.note_answer(result.as_ref().and_then(|result| result.as_ref().err()));
+        // An operation that ARM has forgotten may go on all the same.
+        Unanswered::store((is_lost || result.is_none()).then(|| Unanswered::now(operation.verb)), tracking);
+        memory.place.take_if(|_| memory.turn != Turn::Held);
         Ok(Some(Followed::Ended(operation, result)))
     }
 }
 
-/// Records whether the write may be running although no operation is known.
-pub fn note_answer<K: Azure>(
-    pass: &mut Pass<K>,
-    memory: &mut Memory,
-    verb: Verb,
-    error: Option<&azure::Error>,
-) {
-    let lost = error.filter(|error| error.may_have_been_accepted());
-    Unanswered::store(lost.map(|_| Unanswered::now(verb)), K::tracking(&mut pass.status));
-    memory.keeps_place = lost.is_some_and(azure::Error::is_silence);
-    (memory.may_repeat, memory.has_had_turn) = (!memory.keeps_place, true);
+impl Memory {
+    /// Takes how a write ended, and says whether it may be running although no operation is known.
+    pub(super) fn note_answer(&mut self, error: Option<&azure::Error>) -> bool {
+        let is_silence = error.is_some_and(azure::Error::is_silence);
+        (self.turn, self.may_repeat) = (if is_silence { Turn::Held } else { Turn::Used }, !is_silence);
+        error.is_some_and(azure::Error::may_have_been_accepted)
+    }
 }
 
 /// Stores an operation that ARM has accepted. It is remembered until that has worked, so that an

@@ -66,7 +66,8 @@ impl Operator {
         }
         announce(pass, Some(Unanswered::now(Verb::Delete)), &target).await?;
         let started = client.delete(&target).await;
-        operation::note_answer(pass, memory, Verb::Delete, started.as_ref().err());
+        let is_lost = memory.note_answer(started.as_ref().err());
+        Unanswered::store(is_lost.then(|| Unanswered::now(Verb::Delete)), K::tracking(&mut pass.status));
         match started? {
             Started::Done => Ok(Progress::Done),
             Started::Running(ticket) => operation::record(pass, memory, (Verb::Delete, ""), ticket).await,
@@ -106,15 +107,16 @@ async fn may_be_running<K: Azure>(
         Err(_) if write.is_past_appearing(now) => Fate::Overdue,
         Err(error) => {
             let failure = Failure::from(error);
-            memory.keeps_place = failure.retry == Retry::Slow && !may_repeat;
+            memory.turn.set_held(failure.retry == Retry::Slow && !may_repeat);
             return Err(failure.into());
         }
     };
     if fate == Fate::Ended {
         Unanswered::store(None, tracking);
     }
-    memory.keeps_place = fate == Fate::Running || (fate == Fate::Unknown && !may_repeat);
-    Ok(memory.keeps_place)
+    let must_wait = fate == Fate::Running || (fate == Fate::Unknown && !may_repeat);
+    memory.turn.set_held(must_wait);
+    Ok(must_wait)
 }
 
 async fn send<K: Azure>(
@@ -131,18 +133,20 @@ async fn send<K: Azure>(
         managed.is_some() && tracking.readiness.ready().is_some_and(|it| it.status == ConditionStatus::True);
     announce(pass, if is_sync { earlier } else { Some(Unanswered::now(Verb::Put)) }, target).await?;
     let started = registering(client, client.put(target, body).await).await;
-    operation::note_answer(pass, memory, Verb::Put, started.as_ref().err());
+    let is_lost = memory.note_answer(started.as_ref().err());
     let tracking = K::tracking(&mut pass.status);
-    match &started {
-        Ok(_) => {}
-        Err(error) if error.may_have_been_accepted() => {}
-        Err(azure::Error::Refused(refusal)) if refusal.status < 300 => Unanswered::store(earlier, tracking),
+    let unanswered = match &started {
+        Ok(_) => None,
+        Err(_) if is_lost => Some(Unanswered::now(Verb::Put)),
+        // The resource was made, and has failed.
+        Err(azure::Error::Refused(refusal)) if refusal.status < 300 => earlier,
         // Nothing was made. Whatever has this id, now or later, is somebody else's.
         Err(_) => {
             tracking.managed_id = managed;
-            Unanswered::store(earlier, tracking);
+            earlier
         }
-    }
+    };
+    Unanswered::store(unanswered, tracking);
     match started? {
         Started::Done => Ok(Progress::Done),
         Started::Running(ticket) => {
