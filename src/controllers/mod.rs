@@ -129,9 +129,7 @@ pub async fn register(manager: &mut Manager, options: Options) {
                 default_service_account: options.kustomization.default_service_account.clone(),
             };
             let new = |shelf: Shelf| {
-                shelf.controller(
-                    GitRepositories::new(cluster.client.clone(), shelf.clone()).with_clouds(clouds),
-                )
+                shelf.controller(GitRepositories::new(cluster.client.clone(), shelf.clone(), clouds))
             };
             manager.register(shelf.clone().map(new));
         }

@@ -79,8 +79,7 @@ impl GitRepositories {
         secret: &Entries,
         identity: &mut Option<CloudIdentity>,
     ) -> Result<Login, Failure> {
-        let clouds =
-            self.clouds.as_ref().ok_or_else(|| Failure::unsupported(&["spec.provider aws or azure"]))?;
+        let clouds = &self.clouds;
         let name = given(&spec.service_account_name).unwrap_or(&clouds.default_service_account);
         let account =
             (!name.is_empty()).then(|| ServiceAccount { namespace: namespace.into(), name: name.into() });

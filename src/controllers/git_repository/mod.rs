@@ -26,7 +26,7 @@ pub struct GitRepositories {
     shelf: Shelf,
     /// For includes, which another shard may have stored.
     artifacts: Artifacts,
-    clouds: Option<Clouds>,
+    clouds: Clouds,
 }
 
 #[derive(Default)]
@@ -91,15 +91,10 @@ impl Source for GitRepositories {
 }
 
 impl GitRepositories {
-    pub fn new(client: Client, shelf: Shelf) -> Self {
+    pub fn new(client: Client, shelf: Shelf, clouds: Clouds) -> Self {
         let (limits, storage) = (shelf.limits(), Some(shelf.storage().clone()));
         let artifacts = Artifacts::new(ArtifactOptions { limits, storage, ..ArtifactOptions::default() });
-        Self { client, git: Git::new(limits), shelf, artifacts, clouds: None }
-    }
-
-    /// Without this, the providers `aws` and `azure` are refused.
-    pub fn with_clouds(self, clouds: Clouds) -> Self {
-        Self { clouds: Some(clouds), ..self }
+        Self { client, git: Git::new(limits), shelf, artifacts, clouds }
     }
 
     async fn fetch(&self, request: Request, has_artifact: bool) -> Result<Option<Snapshot>, Failure> {
