@@ -8,6 +8,7 @@ pub mod lease;
 mod lifecycle;
 pub mod logging;
 pub mod mirror;
+mod open_files;
 mod optional_kind;
 mod pass;
 mod runner;
@@ -121,6 +122,7 @@ impl Manager {
         if !errors.is_empty() {
             return Err(RegistrationErrors(errors));
         }
+        open_files::allow_as_many_as_permitted();
         let sending = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(senders.run()));
         let out_of_time = async {
             shared.shutdown.cancelled().await;
