@@ -17,10 +17,11 @@ use super::{Action, ApiVersion, Cloud, Error, Poll, ResourceId, Started, Subscri
 use crate::api::arm::{Polling, Verb};
 use crate::cause::root_cause;
 use crate::credentials::AzurePrincipal;
+use crate::http_client::{BodyError, to_memory};
 use crate::redact::Secrets;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const LONGEST_ANSWER: usize = 16 << 20;
+const LONGEST_ANSWER: u64 = 16 << 20;
 const REGISTRATION_VERSION: &str = "2019-05-01";
 
 /// A resource, and the version of its type's API.
@@ -182,23 +183,21 @@ fn transport(error: reqwest::Error) -> Error {
     if never_left { Error::Unreachable(cause) } else { Error::Unreadable(cause) }
 }
 
-async fn read(mut response: Response) -> Result<Answer, Error> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(transport)? {
-        body.extend(chunk);
-        if body.len() > LONGEST_ANSWER {
-            return Err(Error::Unreadable(format!("it is longer than {LONGEST_ANSWER} bytes")));
-        }
-    }
+async fn read(response: Response) -> Result<Answer, Error> {
     let header = |name| response.headers().get(name)?.to_str().ok().filter(|value| !value.is_empty());
-    Ok(Answer {
+    let head = Answer {
         status: response.status().as_u16(),
         async_operation: header("azure-asyncoperation").map(String::from),
         location: header("location").map(String::from),
         retry_after: header("retry-after").and_then(|value| answer::retry_after(value, Timestamp::now())),
-        body: serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))
-            .unwrap_or_default(),
-    })
+        body: Value::Null,
+    };
+    let body = to_memory(response, LONGEST_ANSWER).await.map_err(|error| match error {
+        BodyError::TooLarge => Error::Unreadable(format!("it is longer than {LONGEST_ANSWER} bytes")),
+        BodyError::Cut(cause) => Error::Unreadable(cause),
+    })?;
+    let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+    Ok(Answer { body: serde_json::from_slice(json).unwrap_or_default(), ..head })
 }
 
 /// An error may quote the request: its token, or the signature in the query of a polling URL.

@@ -1,7 +1,6 @@
 //! Where Azure is, and how much it lets one identity ask. Nothing here comes from an object.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use super::Subscription;
 use crate::bucket::Bucket;
 use crate::cause::root_cause;
 use crate::credentials::{self, Environment};
-use crate::source::http::{Clients, Redirects};
+use crate::source::http::{Clients, Redirects, is_this_machine};
 
 /// ARM gives a provider a minute, and then answers by itself.
 const DEADLINE: Duration = Duration::from_secs(75);
@@ -53,10 +52,7 @@ impl Endpoints {
 
 fn secure_url(text: &str) -> Result<Url, String> {
     let url = credentials::url(text, &[]).map_err(|error| error.0)?;
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback =
-        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    if url.scheme() == "https" || is_loopback {
+    if url.scheme() == "https" || is_this_machine(&url) {
         Ok(url)
     } else {
         Err("it must use HTTPS, except on loopback".into())

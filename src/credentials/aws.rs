@@ -1,11 +1,13 @@
 //! AWS keys, and requests signed with them.
 
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use aws_sigv4::http_request::{
     SignableBody, SignableRequest, SignatureLocation, SigningInstructions, SigningSettings, sign,
 };
 use aws_sigv4::sign::v4::SigningParams;
+use regex::Regex;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 use url::Url;
@@ -47,14 +49,15 @@ pub struct Region {
 impl Region {
     /// The region becomes part of a host name, so it may hold nothing that would end that name.
     pub fn of_arn(arn: &str) -> Result<Self> {
+        static SHAPE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new("^[a-z]+(-[a-z]+)+-[0-9]+$").expect("the pattern is a constant"));
         let invalid = || Error("it is not a valid ARN".into());
         let ["arn", partition, _, name, _, ..] = arn.split(':').collect::<Vec<_>>()[..] else {
             return Err(invalid());
         };
         let (_, domain) =
             PARTITIONS.into_iter().find(|(known, _)| *known == partition).ok_or_else(invalid)?;
-        let is_valid = regex::Regex::new("^[a-z]+(-[a-z]+)+-[0-9]+$").is_ok_and(|shape| shape.is_match(name));
-        is_valid.then(|| Self { name: name.into(), domain }).ok_or_else(invalid)
+        SHAPE.is_match(name).then(|| Self { name: name.into(), domain }).ok_or_else(invalid)
     }
 }
 

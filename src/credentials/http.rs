@@ -11,13 +11,13 @@ use zeroize::Zeroizing;
 
 use super::{Environment, Error, Result};
 use crate::cause::root_cause;
-use crate::http_client::{self, Redirects};
+use crate::http_client::{self, BodyError, Redirects, to_memory};
 use crate::redact::Secrets;
 
 const DEADLINE: Duration = Duration::from_secs(20);
 /// Off its cloud, a metadata address never answers.
 const METADATA_CONNECT_DEADLINE: Duration = Duration::from_secs(2);
-const LONGEST_ANSWER: usize = 1 << 20;
+const LONGEST_ANSWER: u64 = 1 << 20;
 const LONGEST_QUOTE: usize = 300;
 const CREDENTIAL_HEADERS: [&str; 3] = ["authorization", "x-vault-token", "x-amz-security-token"];
 
@@ -110,26 +110,21 @@ impl Answer {
             CREDENTIAL_HEADERS.iter().filter_map(|name| request.headers().get(*name)?.to_str().ok());
         sent.extend(headers.map(|value| value.trim_start_matches("Bearer ").to_owned()));
 
-        let unreachable =
-            |error: reqwest::Error| Error(format!("cannot reach {origin}: {}", root_cause(&error)));
-        let mut response = client.execute(request).await.map_err(unreachable)?;
-        let mut answer = Self(Zeroizing::default());
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-            answer.0.extend(chunk);
-            if answer.0.len() > LONGEST_ANSWER {
+        let unreachable = |cause| Error(format!("cannot reach {origin}: {cause}"));
+        let response = client.execute(request).await.map_err(|error| unreachable(root_cause(&error)))?;
+        let status = response.status();
+        let answer = match to_memory(response, LONGEST_ANSWER).await {
+            Ok(body) => Self(body.into()),
+            Err(BodyError::Cut(cause)) => return Err(unreachable(cause)),
+            Err(BodyError::TooLarge) => {
                 return Err(Error(format!("{origin} answered with more than {LONGEST_ANSWER} bytes")));
             }
+        };
+        if status.is_success() {
+            return Ok(answer);
         }
-        match response.status() {
-            status if status.is_success() => Ok(answer),
-            status => {
-                let complaint =
-                    sent.mask(&answer.complaint()).split_whitespace().collect::<Vec<_>>().join(" ");
-                Err(Error(
-                    format!("{origin} answered {status} {complaint:.LONGEST_QUOTE$}").trim_end().into(),
-                ))
-            }
-        }
+        let complaint = sent.mask(&answer.complaint()).split_whitespace().collect::<Vec<_>>().join(" ");
+        Err(Error(format!("{origin} answered {status} {complaint:.LONGEST_QUOTE$}").trim_end().into()))
     }
 
     /// Null if it is not JSON.

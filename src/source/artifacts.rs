@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Seek};
+use std::io::{self, Seek};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use super::storage::Storage;
 use super::tree::ArtifactTree;
 use super::unpack::{UnpackError, unpack};
 use super::{blocking, http, joined};
+use crate::http_client::BodyError;
 
 #[derive(Clone, Debug)]
 pub struct ArtifactOptions {
@@ -188,16 +189,16 @@ impl Inner {
         }
         let (limit, url) = (self.options.limits.bytes, url.to_owned());
         download::to_file(response, limit).await.map_err(|error| match error {
-            DownloadError::TooLarge => Error::TooLarge { url, cause: LimitExceeded::Bytes(limit) },
-            DownloadError::Cut(cause) => Error::Download { url, cause },
+            DownloadError::Body(BodyError::TooLarge) => {
+                Error::TooLarge { url, cause: LimitExceeded::Bytes(limit) }
+            }
+            DownloadError::Body(BodyError::Cut(cause)) => Error::Download { url, cause },
             DownloadError::Disk(cause) => Error::Disk { url, cause: cause.into() },
         })
     }
 
     fn verify_and_unpack(&self, mut file: File, url: String, expected: Digest) -> Loaded {
-        file.rewind().map_err(Error::disk(&url))?;
-        let content = BufReader::with_capacity(64 << 10, &file);
-        let actual = expected.algorithm().digest(content).map_err(Error::disk(&url))?;
+        let actual = expected.algorithm().digest(&file).map_err(Error::disk(&url))?;
         if actual != expected {
             return Err(Error::DigestMismatch { url, expected, actual });
         }

@@ -1,7 +1,7 @@
 //! Digests of artifacts, written `<algorithm>:<hex>`.
 
 use std::fmt;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::str::FromStr;
 
 use sha2::Digest as _;
@@ -43,9 +43,9 @@ impl Algorithm {
         }
     }
 
-    pub fn digest(self, mut content: impl Read) -> io::Result<Digest> {
+    pub fn digest(self, content: impl Read) -> io::Result<Digest> {
         let mut writer = DigestWriter::new(self, io::sink());
-        io::copy(&mut content, &mut writer)?;
+        io::copy(&mut BufReader::with_capacity(64 << 10, content), &mut writer)?;
         Ok(writer.finish().0)
     }
 }

@@ -1,44 +1,27 @@
-//! Reads the body of an answer, and never more of it than the caller allows.
+//! Saves the body of an answer, and never more of it than the caller allows.
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io;
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use reqwest::Response;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 
-use super::http::describe;
+use super::blocking;
+use crate::http_client::{BodyError, Bounded};
 
-#[derive(Debug)]
 pub(super) enum DownloadError {
-    TooLarge,
-    /// The cause, which names no URL.
-    Cut(String),
+    Body(BodyError),
     Disk(io::Error),
 }
 
-pub(super) async fn to_memory(response: Response, limit: usize) -> Result<Bytes, DownloadError> {
-    match Limited::new(reqwest::Body::from(response), limit).collect().await {
-        Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(DownloadError::TooLarge),
-        Err(error) => Err(DownloadError::Cut(crate::cause::root_cause(&*error))),
-    }
-}
-
 /// The file has no name, and is read from its start.
-pub(super) async fn to_file(mut response: Response, limit: u64) -> Result<File, DownloadError> {
-    if response.content_length().is_some_and(|promised| promised > limit) {
-        return Err(DownloadError::TooLarge);
-    }
-    let mut file = tokio::fs::File::from_std(tempfile::tempfile().map_err(DownloadError::Disk)?);
-    let mut allowance = limit;
-    while let Some(chunk) = response.chunk().await.map_err(|error| DownloadError::Cut(describe(error)))? {
-        allowance = allowance.checked_sub(chunk.len() as u64).ok_or(DownloadError::TooLarge)?;
+pub(super) async fn to_file(response: Response, limit: u64) -> Result<File, DownloadError> {
+    let mut body = Bounded::new(reqwest::Body::from(response), limit);
+    let mut file =
+        tokio::fs::File::from_std(blocking(tempfile::tempfile).await.map_err(DownloadError::Disk)?);
+    while let Some(chunk) = body.next_chunk().await.map_err(DownloadError::Body)? {
         file.write_all(&chunk).await.map_err(DownloadError::Disk)?;
     }
-    file.flush().await.map_err(DownloadError::Disk)?;
-    let mut file = file.into_std().await;
-    file.rewind().map_err(DownloadError::Disk)?;
-    Ok(file)
+    file.flush().await.and(file.rewind().await).map_err(DownloadError::Disk)?;
+    Ok(file.into_std().await)
 }

@@ -49,7 +49,7 @@ fn may_use_proxy(url: &Url) -> bool {
     url.has_host() && !is_this_machine(url)
 }
 
-pub(super) fn is_this_machine(url: &Url) -> bool {
+pub fn is_this_machine(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::read::MultiGzDecoder;
 
-use super::limits::{Limits, MAX_PATH_BYTES};
+use super::limits::{Limits, MAX_LINKS_FOLLOWED, MAX_PATH_BYTES};
 use super::tree::{ArtifactTree, Extent, Index, KindConflict, Node, Role};
 use super::unpack::{Archive, UnpackError, Unpacker};
 
@@ -13,8 +13,6 @@ use super::unpack::{Archive, UnpackError, Unpacker};
 const WHITEOUT: &str = ".wh.";
 /// In a directory, deletes all that the layers below have in it.
 const OPAQUE: &str = ".wh..wh..opq";
-/// As on Linux.
-const MOST_LINKS_FOLLOWED: usize = 40;
 
 /// The lowest layer comes first. A link to a file becomes a copy of it, and one to a directory is left out.
 /// One that leads nowhere stays and cannot be read: dropping it would prune its objects.
@@ -125,7 +123,7 @@ impl Links<'_> {
                     return Ok(steps.is_empty().then_some(Node::File(file)));
                 }
                 (_, Some(Node::File(link)))
-                    if followed < MOST_LINKS_FOLLOWED && link.size <= MAX_PATH_BYTES as u64 =>
+                    if followed < MAX_LINKS_FOLLOWED && link.size <= MAX_PATH_BYTES as u64 =>
                 {
                     let target = io::read_to_string(self.tree.reader(link))?;
                     (directory, followed) =

@@ -35,3 +35,6 @@ impl Limits {
 /// Linux's `NAME_MAX` and `PATH_MAX`: consumers that unpack to a disk can take no more.
 pub(super) const MAX_NAME_BYTES: usize = 255;
 pub const MAX_PATH_BYTES: usize = 4096;
+
+/// On the way to one file, as on Linux.
+pub(super) const MAX_LINKS_FOLLOWED: usize = 40;

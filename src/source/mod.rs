@@ -15,6 +15,7 @@ pub mod oci;
 mod pack;
 mod remote_bases;
 mod route;
+mod scratch;
 mod server;
 mod storage;
 mod tree;

@@ -12,6 +12,7 @@ use url::Url;
 use super::Limits;
 use super::git::{CommitFiles, Git, InvalidRemote, Kept, Reference, Remote, Request};
 use super::http::{self, Clients, Redirects};
+use crate::http_client::{BodyError, to_memory};
 use crate::kustomize::{Checkout, DEFAULT_TIMEOUT, RemoteBase, RemoteLoader};
 
 /// Builds block, and most never fetch, so fetches have a runtime that starts with the first of them.
@@ -38,20 +39,14 @@ impl RemoteBases {
     async fn file(&self, url: &str, limit: u64, timeout: Duration) -> Result<Vec<u8>, String> {
         let url = Url::parse(url).map_err(|error| format!("the URL is invalid: {error}"))?;
         let client = self.clients.shared(&url).await.map_err(http::describe)?;
-        let mut response = client.get(url).timeout(timeout).send().await.map_err(http::describe)?;
+        let response = client.get(url).timeout(timeout).send().await.map_err(http::describe)?;
         if !response.status().is_success() {
             return Err(format!("the server answers {}", response.status()));
         }
-        let check = |size: u64| {
-            (size <= limit).then_some(()).ok_or_else(|| format!("it exceeds the limit of {limit} bytes read"))
-        };
-        check(response.content_length().unwrap_or(0))?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(http::describe)? {
-            check((body.len() + chunk.len()) as u64)?;
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
+        to_memory(response, limit).await.map_err(|error| match error {
+            BodyError::TooLarge => format!("it exceeds the limit of {limit} bytes read"),
+            BodyError::Cut(cause) => cause,
+        })
     }
 
     async fn commit(&self, base: &RemoteBase, timeout: Duration) -> Result<Arc<CommitFiles>, String> {

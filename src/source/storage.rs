@@ -1,14 +1,15 @@
 //! The folder in which this process keeps the artifacts that it publishes.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
 use super::digest::Digest;
+use super::scratch::ScratchFolder;
 
 /// A link to the newest artifact of its folder, and the only link that is followed.
 const LATEST: &str = "latest.tar.gz";
@@ -37,7 +38,7 @@ struct Inner {
     root: PathBuf,
     base_url: String,
     retention: Retention,
-    _removed_on_drop: Option<TempDir>,
+    _removed_on_drop: Option<ScratchFolder>,
 }
 
 impl Storage {
@@ -46,7 +47,7 @@ impl Storage {
         let (root, temporary) = match root {
             Some(root) => (root.to_owned(), None),
             None => {
-                let folder = TempDir::with_prefix("lockstep-artifacts-")?;
+                let folder = ScratchFolder::new()?;
                 (folder.path().to_owned(), Some(folder))
             }
         };
@@ -119,9 +120,7 @@ impl Storage {
 
     /// Whether the file exists and still has this digest.
     pub fn holds(&self, path: &str, digest: &Digest) -> bool {
-        self.open(path)
-            .and_then(|file| digest.algorithm().digest(BufReader::with_capacity(64 << 10, file)))
-            .is_ok_and(|actual| actual == *digest)
+        self.open(path).and_then(|file| digest.algorithm().digest(file)).is_ok_and(|actual| actual == *digest)
     }
 
     /// Removes the files beside `current` that the retention does not keep.
@@ -220,7 +219,7 @@ mod tests {
 
     #[test]
     fn no_path_or_link_leads_out_of_the_folder() {
-        let outer = TempDir::new().unwrap();
+        let outer = tempfile::tempdir().unwrap();
         let outside = outer.path().join("outside.tar.gz");
         fs::write(&outside, "").unwrap();
         let storage =

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::CONNECTION;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
@@ -21,7 +21,6 @@ use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::post;
 use futures::future::join_all;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::Instant;
 
 use crate::api::git_repository::GitRepository;
@@ -29,13 +28,14 @@ use crate::api::oci_repository::OciRepository;
 use crate::api::rsync::{RepoSync, RootSync};
 use crate::bucket::Bucket;
 use crate::cluster::{self, Cluster, Kind};
+use crate::http_client::{BodyError, Bounded};
 use crate::manager::{OptionalKind, server};
 use door::Door;
 use proof::{Proof, Secret};
 use target::{Push, Target};
 use waking::Alarms;
 
-const LARGEST_BODY: usize = 2 << 20;
+const LARGEST_BODY: u64 = 2 << 20;
 
 /// Refusals beyond this rate are answered late and not logged. They never count against a real push.
 const REFUSALS_IN_A_BURST: u32 = 20;
@@ -102,19 +102,15 @@ async fn receive(State(endpoint): State<Arc<Endpoint>>, headers: HeaderMap, body
 }
 
 impl Endpoint {
-    async fn admit(&self, headers: &HeaderMap, body: Body) -> Result<Bytes, Answer> {
+    async fn admit(&self, headers: &HeaderMap, body: Body) -> Result<Vec<u8>, Answer> {
         let unproven = || answer(StatusCode::UNAUTHORIZED, "the signature or token is missing or wrong");
         let proof = Proof::of(headers).ok_or_else(unproven)?;
-        let body = match Limited::new(body, LARGEST_BODY).collect().await {
-            Ok(body) => body.to_bytes(),
-            Err(error) if error.is::<LengthLimitError>() => {
-                return Err(answer(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    &format!("the body exceeds {LARGEST_BODY} bytes"),
-                ));
+        let body = Bounded::new(body, LARGEST_BODY).read_to_end().await.map_err(|error| match error {
+            BodyError::TooLarge => {
+                answer(StatusCode::PAYLOAD_TOO_LARGE, &format!("the body exceeds {LARGEST_BODY} bytes"))
             }
-            Err(_) => return Err(answer(StatusCode::BAD_REQUEST, "the body is incomplete")),
-        };
+            BodyError::Cut(_) => answer(StatusCode::BAD_REQUEST, "the body is incomplete"),
+        })?;
         let secret = Secret::read(&self.secret_file).await;
         let secret = secret.map_err(|error| answer(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()))?;
         if secret.accepts(&proof, &body) { Ok(body) } else { Err(unproven()) }

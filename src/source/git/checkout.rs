@@ -10,10 +10,7 @@ use super::Snapshot;
 use super::snapshot::Node;
 use crate::kustomize::Checkout;
 use crate::manifest::{EntryKind, FileTree, check_file_size};
-use crate::source::limits::MAX_PATH_BYTES;
-
-/// As on Linux.
-const MOST_LINKS: usize = 40;
+use crate::source::limits::{MAX_LINKS_FOLLOWED, MAX_PATH_BYTES};
 
 /// Taking one for an empty directory would prune its objects.
 const UNFETCHED: &str = "unsupported: Git submodules in a remote base, or that .gitmodules does not list";
@@ -75,7 +72,7 @@ impl Reader {
                     Node { kind: Mode::Commit, .. } => {
                         return Err(io::Error::other(UNFETCHED));
                     }
-                    Node { kind: Mode::Link, .. } if links == MOST_LINKS => {
+                    Node { kind: Mode::Link, .. } if links == MAX_LINKS_FOLLOWED => {
                         return Err(io::Error::other("too many links"));
                     }
                     link @ Node { kind: Mode::Link, .. } => {

@@ -1,11 +1,10 @@
 //! Who we are to a Git server.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use reqwest::header::HeaderValue;
 use zeroize::Zeroizing;
 
 use super::{GitHubApp, InvalidRemote};
+use crate::http_client;
 
 pub type Secret = Zeroizing<Vec<u8>>;
 
@@ -43,11 +42,9 @@ impl Login {
 }
 
 pub(super) fn basic(username: &[u8], password: &[u8]) -> Result<HeaderValue, InvalidRemote> {
-    sensitive(format!("Basic {}", BASE64_STANDARD.encode([username, password].join(&b':'))).as_bytes())
+    sensitive(http_client::basic(username, password).as_bytes())
 }
 
 pub(super) fn sensitive(value: &[u8]) -> Result<HeaderValue, InvalidRemote> {
-    let mut header = HeaderValue::from_bytes(value).map_err(|_| InvalidRemote::Header)?;
-    header.set_sensitive(true);
-    Ok(header)
+    http_client::sensitive(value).ok_or(InvalidRemote::Header)
 }

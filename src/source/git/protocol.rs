@@ -17,6 +17,7 @@ use gix::protocol::{Command, Handshake, LsRefsCommand};
 use super::Error;
 use super::line::Line;
 use super::objects::{HASH, Objects, Tip};
+use crate::source::scratch::ScratchFolder;
 use crate::source::{LimitExceeded, Limits};
 
 /// A Git object is decoded in memory as a whole.
@@ -161,7 +162,7 @@ fn index(
     let [.., a, b, c, d] = header;
     limits.check_files(u64::from(u32::from_be_bytes([a, b, c, d])) / 10)?;
 
-    let folder = tempfile::tempdir()?;
+    let folder = ScratchFolder::new()?;
     let options = bundle::write::Options {
         thread_limit: Some(1),
         alloc_limit_bytes: Some(MAX_OBJECT_BYTES),

@@ -73,7 +73,7 @@ impl Search<'_> {
         false
     }
 
-    async fn content(&mut self, layer: &Descriptor) -> Option<bytes::Bytes> {
+    async fn content(&mut self, layer: &Descriptor) -> Option<Vec<u8>> {
         let content = self.registry.small_blob(layer).await;
         self.note(content)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 
-use crate::source::download::DownloadError;
+use crate::http_client::BodyError;
 use crate::source::{Digest, LimitExceeded, UnpackError};
 
 #[derive(Debug, thiserror::Error)]
@@ -47,11 +47,10 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn downloading(what: &str, limit: u64) -> impl Fn(DownloadError) -> Self {
+    pub(super) fn reading(what: &str, limit: u64) -> impl Fn(BodyError) -> Self {
         move |error| match error {
-            DownloadError::TooLarge => Self::Oversized { what: what.into(), limit },
-            DownloadError::Cut(cause) => Self::Unreachable(cause),
-            DownloadError::Disk(cause) => Self::Disk(cause),
+            BodyError::TooLarge => Self::Oversized { what: what.into(), limit },
+            BodyError::Cut(cause) => Self::Unreachable(cause),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
+use base64::prelude::BASE64_STANDARD_NO_PAD;
 use serde::Deserialize;
 
 use super::name::{Repository, canonical_registry};
@@ -117,10 +117,6 @@ fn covers(scope: &str, repository: &Repository) -> bool {
     let is_like = pattern.matches('.').count() == host.matches('.').count()
         && pattern.split('.').zip(host.split('.')).all(fits);
     (pattern == host || is_like) && wanted_port == port && repository.path.starts_with(path)
-}
-
-pub(super) fn basic(username: &str, password: &str) -> String {
-    format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}")))
 }
 
 #[cfg(test)]

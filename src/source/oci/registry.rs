@@ -1,8 +1,7 @@
 //! What can be asked of one repository. Everything that has a digest is checked against it.
 
-use std::io::{BufReader, Read, Seek};
+use std::io::{Read, Seek};
 
-use bytes::Bytes;
 use reqwest::header::{HeaderMap, LINK};
 use reqwest::{Method, Response, StatusCode};
 use serde::Deserialize;
@@ -12,11 +11,13 @@ use url::Url;
 use super::manifest::{ANY_MANIFEST, Descriptor, INDEX, Manifest, or_default};
 use super::session::Session;
 use super::{Error, Layer, Reference, Tag};
-use crate::source::{Algorithm, Digest, Limits, blocking, download};
+use crate::http_client::to_memory;
+use crate::source::download::{self, DownloadError};
+use crate::source::{Algorithm, Digest, Limits, blocking};
 
 /// The size up to which registries are expected to take a manifest.
-const LARGEST_MANIFEST: usize = 4 << 20;
-const LARGEST_TAG_LIST: usize = 16 << 20;
+const LARGEST_MANIFEST: u64 = 4 << 20;
+const LARGEST_TAG_LIST: u64 = 16 << 20;
 const MOST_PAGES: usize = 1000;
 const DEEPEST_INDEX: usize = 4;
 
@@ -70,17 +71,19 @@ impl Registry {
         self.limits.check_bytes(layer.size)?;
         let (what, expected) = (format!("layer {}", layer.digest), layer.digest.clone());
         let response = self.get(self.session.url(&format!("blobs/{expected}"))?, &what, "*/*").await?;
-        let saved = download::to_file(response, layer.size).await;
-        let mut file = saved.map_err(Error::downloading(&what, layer.size))?;
+        let mut file = download::to_file(response, layer.size).await.map_err(|error| match error {
+            DownloadError::Body(cause) => Error::reading(&what, layer.size)(cause),
+            DownloadError::Disk(cause) => Error::Disk(cause),
+        })?;
         blocking(move || {
-            check_digest(BufReader::with_capacity(64 << 10, &file), &expected)?;
+            check_digest(&file, &expected)?;
             file.rewind()?;
             Ok(Layer(file))
         })
         .await
     }
 
-    pub(super) async fn small_blob(&mut self, layer: &Descriptor) -> Result<Bytes, Error> {
+    pub(super) async fn small_blob(&mut self, layer: &Descriptor) -> Result<Vec<u8>, Error> {
         let digest = &layer.digest;
         let content = self.read(&format!("blobs/{digest}"), &format!("layer {digest}"), "*/*").await?;
         check_digest(&content[..], digest)?;
@@ -114,7 +117,7 @@ impl Registry {
         }
     }
 
-    async fn manifest_text(&mut self, reference: &Reference) -> Result<Bytes, Error> {
+    async fn manifest_text(&mut self, reference: &Reference) -> Result<Vec<u8>, Error> {
         let text = self
             .read(&format!("manifests/{reference}"), &format!("manifest '{reference}'"), ANY_MANIFEST)
             .await?;
@@ -129,16 +132,15 @@ impl Registry {
         &mut self,
         path: &str,
         what: &str,
-        limit: usize,
+        limit: u64,
     ) -> Result<Vec<T>, Error> {
         let (mut pages, mut allowance, mut url) = (Vec::new(), limit, self.session.url(path)?);
         let accept = format!("application/json, {INDEX}");
         while pages.len() < MOST_PAGES {
             let response = self.get(url, what, &accept).await?;
             let next = next_page(response.headers(), response.url())?;
-            let page = download::to_memory(response, allowance).await;
-            let page = page.map_err(Error::downloading(what, limit as u64))?;
-            allowance -= page.len();
+            let page = to_memory(response, allowance).await.map_err(Error::reading(what, limit))?;
+            allowance -= page.len() as u64;
             pages.push(decode(&page, what)?);
             let Some(next) = next else { return Ok(pages) };
             url = next;
@@ -146,11 +148,9 @@ impl Registry {
         Err(Error::Malformed(format!("{what}: it has more than {MOST_PAGES} pages")))
     }
 
-    async fn read(&mut self, path: &str, what: &str, accept: &str) -> Result<Bytes, Error> {
+    async fn read(&mut self, path: &str, what: &str, accept: &str) -> Result<Vec<u8>, Error> {
         let response = self.get(self.session.url(path)?, what, accept).await?;
-        download::to_memory(response, LARGEST_MANIFEST)
-            .await
-            .map_err(Error::downloading(what, LARGEST_MANIFEST as u64))
+        to_memory(response, LARGEST_MANIFEST).await.map_err(Error::reading(what, LARGEST_MANIFEST))
     }
 
     async fn get(&mut self, url: Url, what: &str, accept: &str) -> Result<Response, Error> {

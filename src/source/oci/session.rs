@@ -11,15 +11,14 @@ use serde_json::Value;
 use url::Url;
 
 use super::challenge::Challenge;
-use super::login::basic;
 use super::registry::decode;
 use super::{Access, Error, Login, Repository};
 use crate::credentials::with_form;
-use crate::source::download;
+use crate::http_client::{self, basic, to_memory};
 use crate::source::http::{Clients, Route, describe, is_this_machine};
 
 const MOST_REDIRECTS: usize = 5;
-const LARGEST_TOKEN: usize = 256 << 10;
+const LARGEST_TOKEN: u64 = 256 << 10;
 
 /// A port with no HTTPS behind it may never answer, as that of a Service.
 const HEAD_START_OF_HTTPS: Duration = Duration::from_millis(300);
@@ -88,7 +87,9 @@ impl Session {
     async fn answer(&self, challenge: Challenge) -> Result<String, Error> {
         match (challenge, &self.access.login) {
             (_, Some(Login::RegistryToken(token))) => Ok(format!("Bearer {token}")),
-            (Challenge::Basic, Some(Login::Password { username, password })) => Ok(basic(username, password)),
+            (Challenge::Basic, Some(Login::Password { username, password })) => {
+                Ok(basic(username.as_bytes(), password.as_bytes()))
+            }
             (Challenge::Basic, _) => Err(self.refusal()),
             (Challenge::Bearer { realm, service }, _) => {
                 Ok(format!("Bearer {}", self.token(realm, service).await?))
@@ -115,7 +116,8 @@ impl Session {
             client.get(realm)
         };
         if let Some(Login::Password { username, password }) = &self.access.login {
-            request = request.header(AUTHORIZATION, sensitive(&basic(username, password))?);
+            request =
+                request.header(AUTHORIZATION, sensitive(&basic(username.as_bytes(), password.as_bytes()))?);
         }
         let (response, what) = (send(request).await?, "access token");
         match response.status() {
@@ -123,8 +125,8 @@ impl Session {
             _ if is_refusal(&response) => return Err(self.refusal()),
             status => return Err(Error::Status { what: format!("an {what}"), status }),
         }
-        let body = download::to_memory(response, LARGEST_TOKEN).await;
-        let body: Value = decode(&body.map_err(Error::downloading(what, LARGEST_TOKEN as u64))?, what)?;
+        let body = to_memory(response, LARGEST_TOKEN).await;
+        let body: Value = decode(&body.map_err(Error::reading(what, LARGEST_TOKEN))?, what)?;
         let token = ["access_token", "token"]
             .iter()
             .find_map(|field| body[field].as_str().filter(|it| !it.is_empty()));
@@ -179,9 +181,7 @@ fn is_refusal(response: &Response) -> bool {
 }
 
 fn sensitive(text: &str) -> Result<HeaderValue, Error> {
-    let mut value = HeaderValue::from_str(text).map_err(|_| Error::UnusableToken)?;
-    value.set_sensitive(true);
-    Ok(value)
+    http_client::sensitive(text.as_bytes()).ok_or(Error::UnusableToken)
 }
 
 fn unreachable(cause: impl ToString) -> Error {

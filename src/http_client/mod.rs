@@ -1,7 +1,14 @@
 //! What all HTTP clients but those for an API server have in common.
 
+mod body;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use reqwest::header::HeaderValue;
 use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder};
+
+pub use body::{BodyError, Bounded, to_memory};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Redirects {
@@ -30,4 +37,16 @@ pub fn install_tls_provider() {
     provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     // An error means that there is one already.
     let _ = provider.install_default();
+}
+
+/// The value of an `Authorization` header.
+pub fn basic(username: &[u8], password: &[u8]) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode([username, password].join(&b':')))
+}
+
+/// A header's value that no log shows. `None` if it holds what no header can carry.
+pub fn sensitive(value: &[u8]) -> Option<HeaderValue> {
+    let mut header = HeaderValue::from_bytes(value).ok()?;
+    header.set_sensitive(true);
+    Some(header)
 }
