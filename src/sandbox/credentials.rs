@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde_json::json;
 
 use super::Error;
@@ -32,11 +33,14 @@ impl User {
 
 impl Credentials {
     pub fn generate() -> Result<Self, Error> {
-        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()])?;
+        // rcgen's default is P-384, which clusters do not use and which makes each handshake several times dearer.
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+        let certificate =
+            CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?.self_signed(&key)?;
         Ok(Self {
-            certificate: serving.cert.pem(),
-            private_key: serving.signing_key.serialize_pem(),
-            public_key: serving.signing_key.public_key_pem(),
+            certificate: certificate.pem(),
+            private_key: key.serialize_pem(),
+            public_key: key.public_key_pem(),
             admin: User::generate("admin")?,
             controller: User::generate("controller")?,
         })
