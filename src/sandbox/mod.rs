@@ -7,6 +7,7 @@ mod control_plane;
 mod controllers;
 mod credentials;
 mod definitions;
+mod excerpt;
 mod findings;
 mod folder_source;
 mod inbox;
@@ -34,13 +35,14 @@ use crate::manifest::{ObjectId, split_api_version};
 
 pub use audit::{Audit, AuditLog, AuditedRequest};
 pub use control_plane::{ControlPlane, ControlPlaneOptions, free_address};
+pub use excerpt::Excerpt;
 pub use findings::Format;
 pub use folder_source::FolderSource;
 pub use objects::Objects;
 pub use process::{Process, find_program};
 pub use repository::Source;
 pub use session::{Session, SessionOptions};
-pub use workloads::rolled_out_status;
+pub use workloads::{roll_out_forever, rolled_out_status};
 
 /// The namespace and the name of the source and of the first Kustomization, as `flux bootstrap` has them.
 pub const ROOT: &str = "flux-system";

@@ -25,7 +25,7 @@ const KINDS: [(&str, &str); 7] = [
 ];
 
 /// Marks each workload that is in progress, until the future is dropped.
-pub(super) async fn roll_out_forever(objects: &Objects) {
+pub async fn roll_out_forever(objects: &Objects) {
     let of_kind = async |(api_version, kind)| {
         let mut batches = objects.changes(api_version, kind).boxed().ready_chunks(MARKED_AT_ONCE);
         while let Some(batch) = batches.next().await {
