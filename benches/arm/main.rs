@@ -106,7 +106,7 @@ async fn main() -> Result {
     command
         .args([format!("--metrics-addr={}", free_address()?), format!("--health-addr={}", free_address()?)]);
     let process = Process::spawn(command, &plane.folder().join("controller.log"))?;
-    let mut meter = Meter::new(process.id(), plane.audit_log()?, &[]);
+    let mut meter = Meter::new(process.id(), vec![plane.audit_log()?], Vec::new());
     let (count, least) = (options.resources as usize, least_seconds(&options));
     let patience = Duration::from_secs_f64(60.0 + 5.0 * least);
     let done = observer.until(patience, |all| all.len() == count && all.values().all(is_ready)).await;
@@ -128,7 +128,7 @@ async fn main() -> Result {
     let (cpu, memory) = (cost.cpu.as_secs_f64(), cost.peak_memory_kib / 1024);
     println!(
         "Controller: {cpu:.1} s of CPU, {memory} MiB at most, {} requests to the API server",
-        cost.requests
+        cost.requests()
     );
     Ok(())
 }

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use measure::{Cost, best_of_three};
-use repository::{OBJECTS_PER_APP, Repository};
+use repository::KINDS;
 use serde::Deserialize;
 
 type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -97,9 +97,9 @@ fn corpus() -> Result {
 }
 
 fn overlays() -> Result {
-    let (few, many) = (Repository::with_apps(OVERLAYS)?, Repository::with_apps(10 * OVERLAYS)?);
+    let (few, many) = (repository::checkout(OVERLAYS)?, repository::checkout(10 * OVERLAYS)?);
     let (few, many) = (few.path().join("all"), many.path().join("all"));
-    print_row(&format!("{OVERLAYS} overlays of one base of {OBJECTS_PER_APP} objects"), &compare(&few, &[])?);
+    print_row(&format!("{OVERLAYS} overlays of one base of {} objects", KINDS.len()), &compare(&few, &[])?);
     let [few, many] = best_of_three([(&LOCKSTEP, &few), (&LOCKSTEP, &many)], &[])?;
     println!(
         "\nTen times the overlays take Lockstep {:.1} times the CPU time and {:.1} times the memory.",

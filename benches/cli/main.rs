@@ -17,7 +17,7 @@ use clap::Parser;
 use futures::{StreamExt, TryStreamExt, stream};
 use lockstep::api::crds;
 use lockstep::sandbox::{ControlPlane, ControlPlaneOptions, FolderSource, KUSTOMIZE_API, Process, ROOT};
-use repository::{OBJECTS_PER_APP, Repository, app_name};
+use repository::{KINDS, app_name};
 use serde_json::{Value, json};
 
 type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -50,7 +50,7 @@ struct Run<'a>(&'a [&'a str], i32, &'a str);
 async fn main() -> Result {
     let options = Options::parse();
     let (plane, repository) =
-        (ControlPlane::start(ControlPlaneOptions::default()).await?, Repository::with_apps(options.apps)?);
+        (ControlPlane::start(ControlPlaneOptions::default()).await?, repository::checkout(options.apps)?);
     plane.objects().install_crds(crds::all().iter().map(Value::to_string)).await?;
     plane.objects().create_namespace(ROOT).await?;
     let status = sync(&options, &plane, &repository).await?;
@@ -58,7 +58,7 @@ async fn main() -> Result {
         "| Command | Lockstep | its CPU | flux | its CPU | Times faster | Times less CPU |\n|---|---:|---:|---:|---:|---:|---:|"
     );
 
-    repository.write_app(&app_name(0), "2.0.0")?;
+    repository::write(repository.path(), &repository::app(&app_name(0), 1, None))?;
     let (root, all) = (repository.path().to_string_lossy(), format!("{}/all", repository.path().display()));
     let ours = Run(&["diff", &root, "all"], 1, "app-0:2.0.0");
     let theirs =
@@ -66,7 +66,7 @@ async fn main() -> Result {
     compare(
         &options,
         &plane,
-        &format!("diff of {} objects, one changed", options.apps * OBJECTS_PER_APP),
+        &format!("diff of {} objects, one changed", options.apps as usize * KINDS.len()),
         [ours, theirs],
     )?;
 
@@ -94,7 +94,7 @@ fn kustomization(name: &str) -> Value {
 }
 
 /// Has a controller apply the repository. Gives the status, with the inventory of one application.
-async fn sync(options: &Options, plane: &ControlPlane, repository: &Repository) -> Result<Value> {
+async fn sync(options: &Options, plane: &ControlPlane, repository: &tempfile::TempDir) -> Result<Value> {
     let mut source = FolderSource::new(plane, ROOT, repository.path()).await?;
     source.pack().await?;
     source.publish().await?;
@@ -110,7 +110,7 @@ async fn sync(options: &Options, plane: &ControlPlane, repository: &Repository) 
             plane.objects().get(KUSTOMIZE_API, "Kustomization", ROOT, "all").await?.unwrap_or_default();
         if object["status"]["lastAppliedRevision"].is_string() {
             let entries = object["status"]["inventory"]["entries"].as_array_mut().ok_or("no inventory")?;
-            entries.truncate(OBJECTS_PER_APP as usize);
+            entries.truncate(KINDS.len());
             return Ok(object["status"].take());
         }
     }

@@ -6,7 +6,7 @@ pub mod report;
 
 use std::process::{Command, ExitCode};
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lockstep::sandbox::{ControlPlane, Process, free_address};
 
@@ -25,9 +25,9 @@ pub struct Comparison {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Samples of each latency per round.
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     pub samples: u32,
-    /// Seconds to wait for one reaction.
+    /// Seconds to wait for one reaction, and to spend on samples that are taken one by one.
     #[arg(long, default_value_t = 40)]
     patience: u64,
     /// Cargo passes this to every benchmark.
@@ -38,6 +38,12 @@ pub struct Comparison {
 impl Comparison {
     pub fn patience(&self) -> Duration {
         Duration::from_secs(self.patience)
+    }
+
+    /// The numbers of the samples, for as long as there is time for them.
+    pub fn turns(&self) -> impl Iterator<Item = u32> + use<> {
+        let end = Instant::now() + self.patience();
+        (0..self.samples).take_while(move |_| Instant::now() < end)
     }
 
     pub async fn run<W: Work, R: Copy + Ord>(
@@ -83,19 +89,17 @@ impl FromStr for Controller {
 }
 
 impl Controller {
-    /// The meter counts the requests for `managed_resources` apart.
+    /// Whether it stands for a client inside the driver, which has no process to measure.
+    pub fn is_bare(&self) -> bool {
+        self.program == "bare"
+    }
+
+    /// The meter counts the requests to both clusters, and those for `managed_resources` apart.
     pub fn spawn(
         &self,
         plane: &ControlPlane,
-        managed_resources: &'static [&'static str],
-    ) -> Result<(Process, Meter)> {
-        self.spawn_with(plane, managed_resources, &[])
-    }
-
-    pub fn spawn_with(
-        &self,
-        plane: &ControlPlane,
-        managed_resources: &'static [&'static str],
+        remote: Option<&ControlPlane>,
+        managed_resources: Vec<String>,
         flags: &[String],
     ) -> Result<(Process, Meter)> {
         let mut command = Command::new(&self.program);
@@ -109,8 +113,13 @@ impl Controller {
         if self.has_flag("health-addr")? {
             command.arg(format!("--health-addr={}", free_address()?));
         }
+        let mut audits = Vec::new();
+        for plane in remote.into_iter().chain([plane]) {
+            // What it holds so far is from an earlier process.
+            audits.push_mut(plane.audit_log()?).take()?;
+        }
         let process = Process::spawn(command, &plane.folder().join("controller.log"))?;
-        let meter = Meter::new(process.id(), plane.audit_log()?, managed_resources);
+        let meter = Meter::new(process.id(), audits, managed_resources);
         Ok((process, meter))
     }
 

@@ -1,6 +1,6 @@
 //! The results, as a Markdown table with a column for each controller.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -26,11 +26,12 @@ impl<W: Work, R: Ord> Results<W, R> {
     }
 
     pub fn add_cost(&mut self, work: W, cost: Cost) {
-        eprintln!(
-            "  {work:?}: {}, with {} of CPU",
-            seconds(cost.time.as_secs_f64()),
-            seconds(cost.cpu.as_secs_f64())
-        );
+        let (time, cpu) = (seconds(cost.time), seconds(cost.cpu));
+        let others = tally(cost.other_requests.iter().map(|it| match &*it.verb {
+            "watch" => "watch".into(),
+            verb => format!("{verb} {}", if it.resource.is_empty() { "discovery" } else { &it.resource }),
+        }));
+        eprintln!("  {work:?}: {time}, {cpu} of CPU, {} KiB; unmanaged: {others}", cost.peak_memory_kib);
         let score = |cost: &Cost| if work.goal().is_none() { cost.cpu } else { cost.time };
         if self.costs.get(&work).is_none_or(|best| score(&cost) < score(best)) {
             self.costs.insert(work, cost);
@@ -44,6 +45,7 @@ impl<W: Work, R: Ord> Results<W, R> {
     }
 }
 
+#[derive(Default)]
 struct Cell {
     /// For ratios.
     value: Option<f64>,
@@ -52,11 +54,11 @@ struct Cell {
 
 impl Cell {
     fn duration(duration: Duration) -> Self {
-        Self { value: Some(duration.as_secs_f64()), text: seconds(duration.as_secs_f64()) }
+        Self { value: Some(duration.as_secs_f64()), text: seconds(duration) }
     }
 
-    fn count(count: usize, unit: &str) -> Self {
-        Self { value: Some(count as f64), text: format!("{count}{unit}") }
+    fn count(count: usize) -> Self {
+        Self { value: Some(count as f64), text: count.to_string() }
     }
 }
 
@@ -69,11 +71,10 @@ pub fn print<W: Work, R: Copy + Ord>(
     let names: Vec<_> = options.controllers.iter().map(|controller| &*controller.name).collect();
     println!("| Scenario | Measure | {} |", names.join(" | "));
     println!("|---|---|{}", "---:|".repeat(names.len()));
-    let Some(first) = results.first() else { return };
-    for &work in first.costs.keys() {
-        print_costs(work_title(work), work, results);
+    for &work in BTreeSet::from_iter(results.iter().flat_map(|results| results.costs.keys())) {
+        print_costs(options, work_title(work), work, results);
     }
-    for &reaction in first.latencies.keys() {
+    for &reaction in BTreeSet::from_iter(results.iter().flat_map(|results| results.latencies.keys())) {
         print_latencies(options, reaction_title(reaction), reaction, results);
     }
     println!(
@@ -82,27 +83,29 @@ pub fn print<W: Work, R: Copy + Ord>(
     );
 }
 
-fn print_costs<W: Work, R>(mut title: String, work: W, results: &[Results<W, R>]) {
-    let mut row = |measure: &str, cell: fn(&Cost) -> Cell| {
-        print_row(
-            &std::mem::take(&mut title),
-            measure,
-            results.iter().map(|results| cell(&results.costs[&work])),
-        );
+fn print_costs<W: Work, R>(options: &Comparison, mut title: String, work: W, results: &[Results<W, R>]) {
+    let mut row = |measure: &str, needs_process: bool, cell: fn(&Cost) -> Cell| {
+        let cells = options.controllers.iter().zip(results).map(|(controller, results)| {
+            results.costs.get(&work).filter(|_| !(needs_process && controller.is_bare())).map(cell)
+        });
+        print_row(&std::mem::take(&mut title), measure, cells);
     };
     if let Some(goal) = work.goal() {
-        row(&format!("time to {goal}"), |cost| Cell::duration(cost.time));
+        row(&format!("time to {goal}"), false, |cost| Cell::duration(cost.time));
     }
-    row("CPU", |cost| Cell::duration(cost.cpu));
-    row("peak memory", |cost| Cell::count(cost.peak_memory_kib.div_ceil(1024) as usize, " MiB"));
-    row("API requests", |cost| Cell::count(cost.requests, ""));
-    row("of those, for managed objects", |cost| {
-        let by_verb: Vec<_> =
-            cost.managed_requests.iter().map(|(verb, count)| format!("{count} {verb}")).collect();
-        let total = Cell::count(cost.managed_requests.values().sum(), "");
-        if by_verb.is_empty() { total } else { Cell { text: by_verb.join(", "), ..total } }
+    row("CPU", true, |cost| Cell::duration(cost.cpu));
+    row("peak memory", true, |cost| {
+        let mebibytes = cost.peak_memory_kib as f64 / 1024.0;
+        Cell { value: Some(mebibytes), text: format!("{mebibytes:.1} MiB") }
     });
-    row("managed objects requested", |cost| Cell::count(cost.managed_objects, ""));
+    row("API requests", false, |cost| Cell::count(cost.requests()));
+    row("of those, for managed objects", false, |cost| {
+        let verbs = cost
+            .managed_requests
+            .iter()
+            .map(|it| if it.dry_run { "dry-run".into() } else { it.verb.clone() });
+        Cell { text: tally(verbs), ..Cell::count(cost.managed_requests.len()) }
+    });
 }
 
 fn print_latencies<W, R: Copy + Ord>(
@@ -111,31 +114,48 @@ fn print_latencies<W, R: Copy + Ord>(
     reaction: R,
     results: &[Results<W, R>],
 ) {
-    let cells = |position: fn(usize) -> usize| {
-        results.iter().map(move |results| {
-            let samples = &results.latencies[&reaction];
-            match samples[position(samples.len())] {
+    let samples = || results.iter().map(|results| results.latencies.get(&reaction));
+    let percentile = |percent: usize| {
+        samples().map(move |samples| {
+            samples.map(|samples| match samples[(samples.len() * percent).div_ceil(100) - 1] {
                 Duration::MAX => Cell { value: None, text: format!("over {} s", options.patience) },
                 latency => Cell::duration(latency),
-            }
+            })
         })
     };
-    print_row(title, "median", cells(|count| count / 2));
-    print_row("", "slowest", cells(|count| count - 1));
+    print_row(title, "median", percentile(50));
+    print_row("", "p99", percentile(99));
+    print_row("", "slowest", percentile(100));
+    print_row("", "samples", samples().map(|it| it.map(|it| Cell { value: None, ..Cell::count(it.len()) })));
 }
 
-fn print_row(title: &str, measure: &str, mut cells: impl Iterator<Item = Cell>) {
+fn print_row(title: &str, measure: &str, cells: impl Iterator<Item = Option<Cell>>) {
+    let mut cells = cells.map(Option::unwrap_or_default);
     let Some(first) = cells.next() else { return };
     print!("| {title} | {measure} | {} |", first.text);
     for Cell { value, text } in cells {
         match value.zip(first.value.filter(|base| *base > 0.0)) {
-            Some((value, base)) => print!(" {text} ({:.1}x) |", value / base),
+            Some((value, base)) => {
+                print!(" {text} ({:.*}x) |", if value < base { 2 } else { 1 }, value / base)
+            }
             None => print!(" {text} |"),
         }
     }
     println!();
 }
 
-fn seconds(value: f64) -> String {
-    if value < 1.0 { format!("{:.0} ms", value * 1000.0) } else { format!("{value:.2} s") }
+/// As in `2 get, 1 patch`.
+fn tally(words: impl Iterator<Item = String>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    words.for_each(|word| *counts.entry(word).or_default() += 1);
+    let parts = Vec::from_iter(counts.iter().map(|(word, count)| format!("{count} {word}")));
+    if parts.is_empty() { "0".into() } else { parts.join(", ") }
+}
+
+fn seconds(duration: Duration) -> String {
+    match duration.as_secs_f64() {
+        value @ ..0.1 => format!("{:.1} ms", value * 1000.0),
+        value @ ..1.0 => format!("{:.0} ms", value * 1000.0),
+        value => format!("{value:.2} s"),
+    }
 }

@@ -29,7 +29,11 @@ pub struct Group {
 }
 
 impl Group {
-    /// The first is a Deployment.
+    /// Their indexes in a group of this size.
+    pub fn deployments(size: usize) -> impl Iterator<Item = usize> {
+        (0..size).step_by(KINDS.len())
+    }
+
     pub fn member_name(&self, index: usize) -> String {
         format!("{}-{}", self.name, index / KINDS.len())
     }

@@ -6,6 +6,7 @@
 //!
 //! Needs Linux, for `/proc`, and the programs that `scripts/install-control-plane` provides.
 
+#[allow(dead_code, reason = "other benchmarks use the rest")]
 #[path = "../common/mod.rs"]
 mod common;
 mod fleet;

@@ -16,8 +16,8 @@ use crate::fleet::{COMMIT, GROUP_API, Group, RESOURCES};
 use crate::{Options, Reaction, Results, Work};
 
 const STATUS_DEADLINE: Duration = Duration::from_secs(900);
-/// Samples overlap, each in a group of its own, since Config Sync takes half a minute for one.
-const SAMPLE_SPACING: Duration = Duration::from_millis(300);
+/// Samples overlap, each with a member of its own, since Config Sync takes half a minute for one.
+const SAMPLE_SPACING: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, Deserialize)]
 struct Observed {
@@ -87,18 +87,20 @@ pub async fn run(options: &Options, controller: &Controller, results: &mut Resul
         .ok_or("the driver's watch has stopped")?;
 
     // From the start of the controller's process.
-    let (mut process, mut meter) = controller.spawn(&plane, &RESOURCES)?;
+    let (mut process, mut meter) = controller.spawn(&plane, None, RESOURCES.map(String::from).into(), &[])?;
     results
         .add_cost(Work::FirstStatus, meter.finish(all_judged(&observer, &first, &mut process).await?).await?);
 
     meter.restart()?;
     sleep(Duration::from_secs(options.rest)).await;
-    results.add_cost(Work::Rest, meter.cut_off()?);
+    results.add_cost(Work::Rest, meter.cut_off(Instant::now())?);
 
     let reactions = (0..options.comparison.samples).flat_map(|_| [Reaction::Rollout, Reaction::Deletion]);
-    let samples = reactions.zip(&first).zip(0..).map(async |((reaction, group), turn)| {
+    let deployments = Group::deployments(options.members as usize);
+    let members = deployments.flat_map(|index| first.iter().map(move |group| (group, index)));
+    let samples = reactions.zip(members).zip(0..).map(async |((reaction, member), turn)| {
         sleep(SAMPLE_SPACING * turn).await;
-        Result::<_>::Ok((reaction, latency(options, objects, &observer, group, reaction).await?))
+        Result::<_>::Ok((reaction, latency(options, objects, &observer, member, reaction).await?))
     });
     for (reaction, latency) in try_join_all(samples).await? {
         results.add_latency(reaction, latency);
@@ -135,15 +137,15 @@ async fn all_judged(
     Ok(Instant::now())
 }
 
-/// From sending a change to the group's first member until a watch of the group shows it.
+/// From sending a change to a member until a watch of its group shows it.
 async fn latency(
     options: &Options,
     objects: &Objects,
     observer: &Observer<Observed>,
-    group: &Group,
+    (group, index): (&Group, usize),
     reaction: Reaction,
 ) -> Result<Option<Duration>> {
-    let (api, kind, namespace, name) = ("apps/v1", "Deployment", &group.namespace, &group.member_name(0));
+    let (api, kind, namespace, name) = ("apps/v1", "Deployment", &group.namespace, &group.member_name(index));
     let deployment = objects.get(api, kind, namespace, name).await?.ok_or("a member is missing")?;
     let start = Instant::now();
     let wanted = match reaction {
@@ -156,6 +158,6 @@ async fn latency(
             "NotFound"
         }
     };
-    let shows = |observed: &Observed| observed.status.resource_statuses[0].status == wanted;
+    let shows = |observed: &Observed| observed.status.resource_statuses[index].status == wanted;
     Ok(observer.until_one(options.comparison.patience(), &group.name, shows).await.map(|shown| shown - start))
 }

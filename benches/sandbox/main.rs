@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use lockstep::sandbox::{ControlPlane, ControlPlaneOptions, KUSTOMIZE_API, ROOT};
-use repository::{OBJECTS_PER_APP, Repository, app_name};
+use repository::{KINDS, app_name};
 use serde_json::json;
 
 type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -40,11 +40,11 @@ struct Options {
 async fn main() -> Result {
     lockstep::source::http::install_tls_provider();
     let options = Options::parse();
-    let repository = Repository::with_apps(options.apps)?;
+    let repository = repository::checkout(options.apps)?;
     let cluster = repository.path().join("clusters/bench");
     fs::create_dir_all(&cluster)?;
     fs::write(cluster.join("apps.yaml"), String::from_iter((0..options.apps).map(kustomization)))?;
-    println!("{} Kustomizations of {OBJECTS_PER_APP} objects\n", options.apps);
+    println!("{} Kustomizations of {} objects\n", options.apps, KINDS.len());
     println!("| Control plane's start, s | Sandbox, s | Difference, s |\n|---|---|---|");
     for _ in 0..options.rounds {
         let began = Instant::now();

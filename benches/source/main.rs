@@ -27,6 +27,7 @@ use common::{Comparison, Controller, Result, report};
 use rig::Rig;
 
 #[derive(Parser)]
+#[command(mut_arg("samples", |samples| samples.default_value("5")))]
 struct Options {
     #[command(flatten)]
     comparison: Comparison,

@@ -76,7 +76,7 @@ impl Rig {
                 format!("--push-secret-file={}", token.display()),
             ]);
         }
-        let (process, meter) = controller.spawn_with(&plane, &["gitrepositories"], &flags)?;
+        let (process, meter) = controller.spawn(&plane, None, vec!["gitrepositories".into()], &flags)?;
         let observe = |api: &str, resource| {
             Observer::start(plane.objects().client(), format!("{api}/namespaces/{NAMESPACE}/{resource}"))
         };
@@ -123,7 +123,7 @@ impl Rig {
             return Ok(None);
         }
         let consumer = consumer.ok_or("a controller without a push endpoint needs --consumer")?;
-        Ok(Some(consumer.spawn(&self.plane, &[])?.0))
+        Ok(Some(consumer.spawn(&self.plane, None, Vec::new(), &[])?.0))
     }
 
     pub async fn request_fetch(&self) -> Result {

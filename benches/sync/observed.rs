@@ -25,7 +25,7 @@ pub struct Metadata {
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     observed_generation: Option<i64>,
-    last_applied_revision: String,
+    pub last_applied_revision: String,
     pub conditions: Conditions,
 }
 
