@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io};
 
-/// The starts of the names of the functions that `lockstep build` calls, and of those that every controller does.
+/// The functions that `lockstep build` calls, and those that the controllers do.
 const HOT_FUNCTIONS: [&str; 2] = ["src/build_functions.txt", "src/hot_functions.txt"];
 
 fn main() -> io::Result<()> {
@@ -34,16 +34,23 @@ fn main() -> io::Result<()> {
 }
 
 /// Linux maps code 64 KiB at a time, so scattered functions would bring most of the binary with them.
+/// The listed instances come first. The others of those names follow, in case the hashes have changed.
 fn linker_script() -> io::Result<String> {
-    let mut groups = String::new();
+    let sections = |start: &str| format!("  .text.{start}* .text.unlikely.{start}*\n");
+    let (mut called, mut namesakes) = (String::new(), String::new());
     for list in HOT_FUNCTIONS {
-        let functions = fs::read_to_string(list)?;
-        let names = functions.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let sections: String =
-            names.map(|name| format!("  .text.{name}* .text.unlikely.{name}*\n")).collect();
-        groups += &format!("*(\n{sections}) ");
+        let (mut instances, mut others) = (String::new(), String::new());
+        for line in
+            fs::read_to_string(list)?.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
+        {
+            let (start, hashes) = line.split_once(' ').unwrap_or((line, ""));
+            instances.extend(hashes.split(' ').map(|hash| sections(&format!("{start}{hash}"))));
+            others += &sections(start);
+        }
+        called += &format!("*(\n{instances}) ");
+        namesakes += &format!("*(\n{others}) ");
     }
-    Ok(format!("SECTIONS {{ .text.hot : {{ {groups}}} }} INSERT BEFORE .text;\n"))
+    Ok(format!("SECTIONS {{ .text.hot : {{ {called}{namesakes}}} }} INSERT BEFORE .text;\n"))
 }
 
 /// Whether a program that is linked as ours will be, and with this argument too, runs and unwinds.

@@ -15,7 +15,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets_range
 use prometheus_client::registry::Registry;
 
 pub use owners::OwnerSeries;
-pub use passes::{PassResult, Passes};
+pub use passes::{PassResult, Passes, Running};
 pub use process::{WatchState, set_leading, track_watch};
 pub use tokens::{count_cached_tokens, count_token_request, on_behalf_of};
 

@@ -68,12 +68,22 @@ pub trait Controller: Send + Sync + 'static {
 /// Whose controller this one stands in for, which decides its Lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Upstream {
-    /// Also follows the label selector of a shard, and leaves room for `flux uninstall`.
     Flux,
     ConfigSync,
     /// One that takes the Lease of this name in its own namespace.
     WithLease(&'static str),
     None,
+}
+
+impl Upstream {
+    pub(super) fn has_shards(self) -> bool {
+        self == Self::Flux
+    }
+
+    /// As `flux uninstall` does, so that nothing is pruned.
+    pub(super) fn is_uninstalled_by_removing_finalizers(self) -> bool {
+        self == Self::Flux
+    }
 }
 
 #[derive(Clone, Debug)]

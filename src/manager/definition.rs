@@ -84,7 +84,9 @@ impl Definition {
             return Ok(is_ours);
         }
         let key = self.followed.key();
-        let crd: Value = self.client.get(self.followed.kind(), key).await?.unwrap_or_default();
+        let Some(crd): Option<Value> = self.client.get(self.followed.kind(), key).await? else {
+            return Ok(false);
+        };
         let mut versions = crd["spec"]["versions"].as_array().into_iter().flatten();
         let is_ours = versions.any(|version| {
             version["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"][field].is_object()

@@ -12,7 +12,7 @@ use super::events::Recorder;
 use super::lease::{self, Leases, Term};
 use super::lifecycle::{self, Shard};
 use super::worker::{self, Crew};
-use super::{Controller, Options, Upstream, Waker};
+use super::{Controller, Options, Waker};
 use crate::cluster::{Cluster, Key, Kind, Scope, Watch, Whole};
 use crate::metrics;
 
@@ -29,7 +29,7 @@ pub async fn run<C: Controller>(controller: C, shared: Shared) {
     let settings = Arc::new(controller.settings());
     let workers = settings.workers.max(1);
     let (permits, passes) = (Semaphore::new(workers), metrics::Passes::new(settings.name, workers));
-    let shard = if C::UPSTREAM == Upstream::Flux { shared.options.shard.clone() } else { Shard::default() };
+    let shard = if C::UPSTREAM.has_shards() { shared.options.shard.clone() } else { Shard::default() };
     let crew = Arc::new(Crew { controller, settings, shard, permits, passes, shared });
     let (shutdown, controller) = (&crew.shared.shutdown, crew.settings.name);
     let kind = Arc::new(Kind::namespaced::<C::Resource>());

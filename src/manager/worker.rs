@@ -14,7 +14,7 @@ use tracing::Instrument;
 use super::lifecycle::{self, FinalizerPause, Step};
 use super::pass::Handle;
 use super::runner::Shared;
-use super::{Controller, Error, Event, Managed, Next, Pass, Settings, Shard, Upstream, Waker};
+use super::{Controller, Error, Event, Managed, Next, Pass, Settings, Shard, Waker};
 use crate::api::Time;
 use crate::api::conditions::{ConditionStatus, READY, STALLED, Stamp};
 use crate::cluster::{Followed, Key, Watch, Whole};
@@ -51,7 +51,8 @@ struct Worker<C: Controller> {
 }
 
 pub async fn run<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: Key, waker: Waker) {
-    redact::scope(live(crew, watch, key, waker)).await
+    // Boxed, because each future that wraps it would hold room for it twice.
+    redact::scope(Box::pin(live(crew, watch, key, waker))).await
 }
 
 async fn live<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: Key, waker: Waker) {
@@ -71,9 +72,15 @@ async fn live<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: 
         finalizer_pause,
         failures: 0,
     };
-    let shutdown = worker.crew.shared.shutdown.clone();
-    // Boxed, so that an idle worker does not hold the memory of a pass.
-    while let Some(next) = worker.take_turn().instrument(span.clone()).boxed().await {
+    let crew = worker.crew.clone();
+    let shutdown = &crew.shared.shutdown;
+    loop {
+        let queued = crew.passes.enqueue();
+        let Some(permit) = shutdown.run_until_cancelled(crew.permits.acquire()).await else { break };
+        // Boxed, so that a worker which is idle or waits for its turn does not hold the memory of a pass.
+        let next = worker.take_turn(queued.start()).instrument(span.clone()).boxed().await;
+        drop(permit);
+        let Some(next) = next else { break };
         if shutdown.run_until_cancelled(wait(&worker.waker, next)).await.is_none() {
             break;
         }
@@ -94,14 +101,12 @@ async fn wait(waker: &Waker, next: Next) {
 }
 
 impl<C: Controller> Worker<C> {
-    /// `None` once the object is gone or the process is stopping.
-    async fn take_turn(&mut self) -> Option<Next> {
+    /// `None` once the object is gone.
+    async fn take_turn(&mut self, running: metrics::Running<'_>) -> Option<Next> {
         let crew = self.crew.clone();
-        let queued = crew.passes.enqueue();
-        let _permit = crew.shared.shutdown.run_until_cancelled(crew.permits.acquire()).await?;
         // This pass will see whatever a wake-up so far was about.
         self.waker.0.notified().now_or_never();
-        let (began, running) = (Instant::now(), queued.start());
+        let began = Instant::now();
         let (kind, key) = (self.watch.kind().clone(), self.key.clone());
         let step = metrics::on_behalf_of(&kind.name, &key.namespace, &key.name, self.load_and_step());
         let outcome = AssertUnwindSafe(step).catch_unwind().await.unwrap_or_else(|_| {
@@ -192,7 +197,7 @@ impl<C: Controller> Worker<C> {
             }
             match (lifecycle::next_step(&settings, &object.metadata), &settings.claim) {
                 (Step::Reconcile, _) => {
-                    if C::UPSTREAM == Upstream::Flux {
+                    if C::UPSTREAM.is_uninstalled_by_removing_finalizers() {
                         self.finalizer_pause.saw_finalizer(&settings, &object.metadata);
                     }
                     return Ok(Prepared::Due { object, finalize: false });

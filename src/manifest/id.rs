@@ -40,7 +40,7 @@ impl ObjectId {
     pub fn to_inventory_id(&self) -> String {
         let Self { group, kind, namespace, name } = self;
         let name = if self.is_rbac() { &name.replace(':', "__") } else { name };
-        format!("{namespace}_{name}_{group}_{kind}")
+        [namespace, name, group, kind].map(String::as_str).join("_")
     }
 
     pub fn from_inventory_id(text: &str) -> Result<Self, InvalidInventoryId> {

@@ -7,4 +7,4 @@ pub mod yaml;
 
 pub use files::{ContentHash, EntryKind, FileTree, MemoryTree, check_file_size};
 pub use id::{InvalidInventoryId, ObjectId, split_api_version};
-pub use object::{IncompleteObject, Object};
+pub use object::{IncompleteObject, Object, ShortHash, short_hash};

@@ -13,7 +13,14 @@ pub struct Object {
     pub version: String,
     pub json: Bytes,
     /// Equal for equal `json`.
-    pub hash: [u8; 16],
+    pub hash: ShortHash,
+}
+
+pub type ShortHash = [u8; 16];
+
+pub fn short_hash(bytes: &[u8]) -> ShortHash {
+    let hash = blake3::hash(bytes);
+    std::array::from_fn(|index| hash.as_bytes()[index])
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,8 +39,7 @@ impl Object {
         let name = required(&value["metadata"]["name"], "metadata.name")?;
         let namespace = value["metadata"]["namespace"].as_str().unwrap_or_default();
         let json = Bytes::from(value.to_string().into_bytes().into_boxed_slice());
-        let mut hash = [0; 16];
-        hash.copy_from_slice(&blake3::hash(&json).as_bytes()[..16]);
+        let hash = short_hash(&json);
         Ok(Self { id: ObjectId::new(group, kind, namespace, name), version: version.into(), json, hash })
     }
 

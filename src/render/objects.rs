@@ -1,50 +1,86 @@
 //! From the documents that a build gave to the objects to apply.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
 use super::error::{Error, Problem};
 use super::normalise::normalise;
 use super::request::Request;
-use crate::manifest::{Object, ObjectId, split_api_version};
+use crate::manifest::{Object, ObjectId, ShortHash, short_hash, split_api_version};
 
 /// The deepest nesting that serde_json parses, and so that [`Object::to_value`] can read back.
 pub const MAX_DEPTH: usize = 127;
+
+/// The hash of each printed document that was one object, with the hash of that object.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Prepared(Vec<(ShortHash, ShortHash)>);
 
 /// Takes one document at a time, so that only one is ever held as a JSON tree.
 pub struct Collector<'a> {
     request: &'a Request,
     seen: HashSet<ObjectId>,
     objects: Vec<Object>,
+    prepared: Prepared,
+    /// By the hash of their documents.
+    earlier: HashMap<ShortHash, &'a Object>,
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(request: &'a Request) -> Self {
-        Self { request, seen: HashSet::new(), objects: Vec::new() }
+    /// `earlier` is what another collector gave for the same request.
+    pub fn new(request: &'a Request, earlier: Option<(&Prepared, &'a [Object])>) -> Self {
+        let earlier = earlier.into_iter().flat_map(|(Prepared(hashes), objects)| {
+            let by_hash = HashMap::<_, _>::from_iter(objects.iter().map(|object| (object.hash, object)));
+            hashes.iter().filter_map(move |(document, object)| Some((*document, *by_hash.get(object)?)))
+        });
+        let (seen, objects, prepared) = Default::default();
+        Self { request, seen, objects, prepared, earlier: earlier.collect() }
     }
 
-    pub fn add_document(&mut self, mut document: Value) -> Result<(), Error> {
-        let id = identify(&document)?;
+    /// A commit changes few objects of a build. The others cost no work, and no memory twice.
+    pub fn add_printed(
+        &mut self,
+        text: &str,
+        document: impl FnOnce() -> Result<Value, Error>,
+    ) -> Result<(), Error> {
+        let (hash, count) = (short_hash(text.as_bytes()), self.objects.len());
+        match self.earlier.get(&hash) {
+            Some(&object) => self.add_object(object.id.clone(), |_| Ok(object.clone()))?,
+            None => self.add_document(document()?)?,
+        }
+        if let [object] = &self.objects[count..] {
+            self.prepared.0.push((hash, object.hash));
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> (Vec<Object>, Prepared) {
+        self.objects.shrink_to_fit();
+        self.prepared.0.shrink_to_fit();
+        (self.objects, self.prepared)
+    }
+
+    fn add_document(&mut self, mut document: Value) -> Result<(), Error> {
+        let (id, request) = (identify(&document)?, self.request);
         // Kubernetes' client libraries take anything with an `items` array for a list.
         if let Some(Value::Array(items)) = document.get_mut("items") {
-            return items.drain(..).try_for_each(|item| self.add_object(identify(&item)?, item));
+            return items
+                .drain(..)
+                .try_for_each(|item| self.add_object(identify(&item)?, |id| prepare(id, item, request)));
         }
         if id.is("kustomize.config.k8s.io", "Kustomization") {
             return Ok(());
         }
-        self.add_object(id, document)
+        self.add_object(id, |id| prepare(id, document, request))
     }
 
-    pub fn finish(mut self) -> Vec<Object> {
-        self.objects.shrink_to_fit();
-        self.objects
-    }
-
-    fn add_object(&mut self, id: ObjectId, value: Value) -> Result<(), Error> {
-        let is_first = self.seen.insert(id.clone());
-        let prepared = if is_first { prepare(&id, value, self.request) } else { Err(Problem::Repeated) };
-        self.objects.push(prepared.map_err(|problem| Error::Object { subject: id.to_string(), problem })?);
+    fn add_object(
+        &mut self,
+        id: ObjectId,
+        make: impl FnOnce(&ObjectId) -> Result<Object, Problem>,
+    ) -> Result<(), Error> {
+        let made = if self.seen.insert(id.clone()) { make(&id) } else { Err(Problem::Repeated) };
+        self.objects.push(made.map_err(|problem| Error::Object { subject: id.to_string(), problem })?);
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::as_written::{self, Origins};
 use super::decrypt::Decryption;
 use super::error::Error;
-use super::objects::{Collector, identify};
+use super::objects::{Collector, Prepared, identify};
 use super::request::Request;
 use super::root;
 use super::substitute::{Substitution, Variables};
@@ -34,6 +34,15 @@ pub struct Rendered {
     pub follows_remote: bool,
     /// Empty unless the folder was read as written.
     pub origins: Origins,
+    pub prepared: Prepared,
+}
+
+/// What only makes a render cheaper.
+#[derive(Clone, Copy)]
+pub struct Reuse<'a> {
+    pub parsed_files: &'a Arc<ParseCache>,
+    /// A result for the same request.
+    pub earlier: Option<&'a Rendered>,
 }
 
 impl Rendered {
@@ -47,11 +56,11 @@ pub fn run(
     tree: &dyn FileTree,
     request: &Request,
     limits: Limits,
-    parsed_files: &Arc<ParseCache>,
+    reuse: Reuse<'_>,
     fetches: Option<&Arc<BuildFetches>>,
 ) -> Result<Rendered, Error> {
     let mut secrets = request.variables.as_ref().map(Variables::secrets).unwrap_or_default();
-    match render(tree, request, limits, parsed_files, fetches, &mut secrets) {
+    match render(tree, request, limits, reuse, fetches, &mut secrets) {
         Ok(rendered) => Ok(Rendered { secrets, ..rendered }),
         Err(error) => Err(error.masked(&secrets)),
     }
@@ -61,7 +70,7 @@ fn render(
     tree: &dyn FileTree,
     request: &Request,
     limits: Limits,
-    parsed_files: &Arc<ParseCache>,
+    reuse: Reuse<'_>,
     fetches: Option<&Arc<BuildFetches>>,
     secrets: &mut Secrets,
 ) -> Result<Rendered, Error> {
@@ -69,7 +78,7 @@ fn render(
         load_restrictor: LoadRestrictor::None,
         default_order: Order::AsListed,
         limits,
-        cache: Some(Arc::clone(parsed_files)),
+        cache: Some(Arc::clone(reuse.parsed_files)),
         remote: fetches.map(|fetches| Arc::clone(fetches) as _),
         ..Options::default()
     };
@@ -90,7 +99,7 @@ fn render(
         ..options
     };
     let mut output_hash = Sha256::new();
-    let mut collector = Collector::new(request);
+    let mut collector = Collector::new(request, reuse.earlier.map(|it| (&it.prepared, &*it.objects)));
     let built = kustomize::build(tree, &root.directory, &options).map_err(|error| match error.cause() {
         Cause::Invalid(_) => root.stray_file(tree, limits.yaml).unwrap_or_else(|| error.into()),
         _ => error.into(),
@@ -102,12 +111,14 @@ fn render(
         if position > 0 {
             output_hash.update("---\n");
         }
-        output_hash.update(text);
-        collector.add_document(document)?;
+        output_hash.update(&text);
+        collector.add_printed(&text, || document.map_or_else(|| Ok(resource.to_value()?), Ok))?;
     }
     post_build.finish()?;
+    let (objects, prepared) = collector.finish();
     Ok(Rendered {
-        objects: collector.finish(),
+        objects,
+        prepared,
         digest: format!("sha256:{}", hex::encode(output_hash.finalize())),
         unknown_root_keys: root.unknown_keys,
         root_lists_resources: root.lists_resources,
@@ -124,12 +135,14 @@ struct PostBuild<'a> {
 }
 
 impl PostBuild<'_> {
-    /// The document and its YAML, or `None` for a failure that `finish` reports with others like it.
-    fn apply(&mut self, resource: &Resource) -> Result<Option<(Value, String)>, Error> {
-        let (mut document, mut text) = (resource.to_value()?, resource.to_yaml()?);
+    /// The YAML, with the document if it had to be looked at. `None` for a failure that `finish` reports with
+    /// others like it.
+    fn apply(&mut self, resource: &Resource) -> Result<Option<(Option<Value>, String)>, Error> {
+        let mut text = resource.to_yaml()?;
         if self.decryption.is_none() && self.substitution.is_none() {
-            return Ok(Some((document, text)));
+            return Ok(Some((None, text)));
         }
+        let mut document = resource.to_value()?;
         let subject = identify(&document)?.to_string();
         self.secrets.add_public(subject.clone());
         let failed = |problem| Error::Object { subject: subject.clone(), problem };
@@ -151,7 +164,7 @@ impl PostBuild<'_> {
             document = substituted;
             text = print(&mut document)?;
         }
-        Ok(Some((document, text)))
+        Ok(Some((Some(document), text)))
     }
 
     fn finish(self) -> Result<(), Error> {

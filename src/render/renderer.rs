@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::error::Error;
 use super::inputs::{Inputs, Recorder};
-use super::pipeline::{self, Rendered};
+use super::pipeline::{self, Rendered, Reuse};
 use super::request::Request;
 use crate::kustomize::{Limits, ParseCache};
 use crate::manifest::{FileTree, Object};
@@ -61,7 +61,8 @@ pub struct Renderer {
 
 impl Renderer {
     pub fn new(limits: Limits) -> Self {
-        let processors = std::thread::available_parallelism().map_or(1, NonZero::get);
+        // Even on one core, a long build must leave room for a short one.
+        let processors = std::thread::available_parallelism().map_or(1, NonZero::get).max(2);
         Self {
             limits,
             slots: Arc::default(),
@@ -140,12 +141,17 @@ impl Renderer {
     ) -> Outcome {
         self.sweep_parsed_files();
         let recorder = Recorder::new(&**tree);
-        let mut built = pipeline::run(&recorder, &request, self.limits, &self.parsed_files, fetches.as_ref());
+        let previous = entry.as_ref().and_then(|entry| entry.outcome.clone().ok());
+        let is_same_request = entry.as_ref().is_some_and(|entry| entry.request == request);
+        let reuse = Reuse {
+            parsed_files: &self.parsed_files,
+            earlier: previous.as_deref().filter(|_| is_same_request),
+        };
+        let mut built = pipeline::run(&recorder, &request, self.limits, reuse, fetches.as_ref());
         if let (Ok(built), Some(adjust)) = (&mut built, &self.adjustment) {
             adjust(&mut built.objects);
         }
         let inputs = recorder.finish()?;
-        let previous = entry.as_ref().and_then(|entry| entry.outcome.clone().ok());
         let outcome = built.map(|new| previous.filter(|old| **old == new).unwrap_or_else(|| Arc::new(new)));
         if let (Ok(_), Some(keyring)) = (&outcome, &request.keyring) {
             keyring.forget_unused();

@@ -41,7 +41,7 @@ impl Drift {
     /// The first fields as JSON Pointers, the form that an ignore rule takes.
     pub fn pointers(&self) -> Vec<String> {
         let step = |step: &String| match step.strip_prefix('.') {
-            Some(key) => format!("/{}", key.replace('~', "~0").replace('/', "~1")),
+            Some(key) => format!("/{}", jsonptr::Token::new(key).encoded()),
             None => format!("/{}", step.trim_matches(['[', ']'])),
         };
         self.paths.iter().take(FIELDS_SHOWN).map(|path| path.iter().map(step).collect()).collect()

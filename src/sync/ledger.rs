@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 
 use tokio::time::Instant;
 
@@ -14,6 +14,7 @@ use super::prune::Leaving;
 use super::repair::{Standing, Verified};
 use super::{Drift, Failure, Inventory, Target};
 use crate::cluster::{Cached, Error, Followed, Key, Kind, Scope, Summary};
+use crate::health::Status;
 use crate::manifest::{Object, ObjectId};
 
 pub struct Ledger {
@@ -69,6 +70,8 @@ pub(super) struct Notes {
 pub(super) struct Signals {
     wake: Box<dyn Fn() + Send + Sync>,
     wants_health: AtomicBool,
+    /// How many more objects may start or finish a rollout before that can end the wait.
+    rollouts_to_skip: AtomicIsize,
     /// Expressions may judge health by any field.
     pub judges_any_field: AtomicBool,
     pub awaits_rollout: AtomicBool,
@@ -77,9 +80,14 @@ pub(super) struct Signals {
 impl Ledger {
     /// `wake` is called when an object changes in a way that calls for another run.
     pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
-        let (wants_health, judges_any_field, awaits_rollout) = Default::default();
-        let signals =
-            Arc::new(Signals { wake: Box::new(wake), wants_health, judges_any_field, awaits_rollout });
+        let (wants_health, rollouts_to_skip, judges_any_field, awaits_rollout) = Default::default();
+        let signals = Arc::new(Signals {
+            wake: Box::new(wake),
+            wants_health,
+            rollouts_to_skip,
+            judges_any_field,
+            awaits_rollout,
+        });
         let (items, awaited, leaving, departing_owners, stage_wait, next_poll, custom_verdicts, contested) =
             Default::default();
         Self {
@@ -196,7 +204,14 @@ impl Ledger {
 
     /// Whether a change of health alone calls for a run.
     pub fn wake_on_health(&mut self, wanted: bool) {
+        self.signals.rollouts_to_skip.store(0, Ordering::SeqCst);
         self.signals.wants_health.store(wanted, Ordering::SeqCst);
+    }
+
+    /// A run for each of `count` objects that are still rolling out would take quadratic time. The last of
+    /// them calls for one, and so does any that fails or goes.
+    pub fn wake_after_rollouts(&mut self, count: usize) {
+        self.signals.rollouts_to_skip.store(count as isize - 1, Ordering::SeqCst);
     }
 
     /// The applied objects of one kind.
@@ -309,10 +324,51 @@ impl Signals {
         let is_set = |flag: &AtomicBool| flag.load(Ordering::SeqCst);
         let health = |it: &Summary| (it.health.status, it.without_status_since());
         let is_news = before.zip(after).is_none_or(|(before, after)| health(before) != health(after));
-        if (is_set(&self.wants_health) && (is_news || is_set(&self.judges_any_field)))
+        let is_skipped = || {
+            before.is_some()
+                && after.is_some_and(|it| matches!(it.health.status, Status::InProgress | Status::Current))
+                && self.rollouts_to_skip.fetch_sub(1, Ordering::SeqCst) > 0
+        };
+        if (is_set(&self.wants_health) && (is_set(&self.judges_any_field) || (is_news && !is_skipped())))
             || (is_set(&self.awaits_rollout) && is_news)
         {
             self.wake();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_for_many_rollouts_is_woken_by_the_last_and_by_any_that_fails_or_goes() {
+        let with = |status| {
+            let mut summary = Summary::new(&Kind::namespaced::<ConfigMap>(), json!({}));
+            summary.health.status = status;
+            summary
+        };
+        let [rolling, done, failed] = [Status::InProgress, Status::Current, Status::Failed].map(with);
+        let finished = (Some(&rolling), Some(&done));
+        for (case, events, wanted) in [
+            ("two of three finish", &[finished; 2][..], 0),
+            ("all three finish", &[finished; 3], 1),
+            ("one fails", &[(Some(&rolling), Some(&failed))], 1),
+            ("one goes", &[(Some(&rolling), None)], 1),
+            ("a list shows one", &[(None, Some(&done))], 1),
+        ] {
+            let wakes = Arc::new(AtomicUsize::new(0));
+            let counted = wakes.clone();
+            let mut ledger = Ledger::new(move || _ = counted.fetch_add(1, Ordering::SeqCst));
+            ledger.wake_on_health(true);
+            ledger.wake_after_rollouts(3);
+            events.iter().for_each(|(before, after)| ledger.signals.on_health(*before, *after));
+            assert_eq!(wakes.load(Ordering::SeqCst), wanted, "{case}");
         }
     }
 }

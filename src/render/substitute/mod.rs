@@ -75,13 +75,11 @@ pub struct Unset(IndexMap<(String, String), Option<String>>);
 
 impl fmt::Display for Unset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for ((subject, name), field) in self.0.iter().take(NAMES_SHOWN) {
+        let lines = self.0.iter().map(|((subject, name), field)| {
             let place = field.as_ref().map(|field| format!(" in {}", field.trim_start_matches('.')));
-            writeln!(f, "{subject}: variable not set (strict mode): {name:?}{}", place.unwrap_or_default())?;
-        }
-        if self.0.len() > NAMES_SHOWN {
-            writeln!(f, "and {} more", self.0.len() - NAMES_SHOWN)?;
-        }
+            format!("{subject}: variable not set (strict mode): {name:?}{}", place.unwrap_or_default())
+        });
+        writeln!(f, "{}", abridged(lines, NAMES_SHOWN, "\n"))?;
         let name = self.0.first().map_or("", |((_, name), _)| name);
         write!(
             f,

@@ -191,3 +191,39 @@ async fn a_build_past_its_deadline_fails_and_a_retry_takes_its_late_result() {
     assert!(matches!(outcome, Err(late @ Error::Deadline(_)) if late.is_transient()));
     assert!(render(&renderer, unreadable(&files)).await.is_ok());
 }
+
+#[tokio::test]
+async fn a_build_that_takes_long_holds_up_no_other() {
+    let (renderer, files) = (renderer(), [("app/kustomization.yaml", "resources: []")]);
+    let (has_started, gate) = (Arc::new(Notify::new()), Arc::new(std::sync::Barrier::new(2)));
+    let slow = watched(&files, {
+        let (has_started, gate) = (has_started.clone(), gate.clone());
+        move || {
+            has_started.notify_one();
+            gate.wait();
+            Ok(())
+        }
+    });
+    let (outcome, ()) = tokio::join!(render(&renderer, slow), async {
+        has_started.notified().await;
+        let other = Arc::new(tree(&[("a.yaml", &config_map("a"))]));
+        assert_eq!(names(&renderer.render("other", other, &request(json!({}))).await.unwrap()), ["a"]);
+        gate.wait();
+    });
+    assert!(outcome.is_ok());
+}
+
+#[tokio::test]
+async fn objects_that_a_revision_leaves_alone_are_shared_unless_the_spec_changes_them() {
+    let (renderer, [a, b, c]) = (renderer(), ["a", "b", "c"].map(config_map));
+    let render = async |second: &str, spec| {
+        let files = Arc::new(tree(&[("1.yaml", &a), ("2.yaml", second)]));
+        renderer.render("key", files, &request(spec)).await
+    };
+    let (first, second) = (render(&b, json!({})).await.unwrap(), render(&c, json!({})).await.unwrap());
+    assert_eq!(names(&second), ["a", "c"]);
+    assert_eq!(first.objects[0].json.as_ptr(), second.objects[0].json.as_ptr());
+
+    let labelled = render(&c, json!({"commonMetadata": {"labels": {"team": "blue"}}})).await.unwrap();
+    assert_eq!(labelled.objects[0].to_value()["metadata"]["labels"]["team"], "blue");
+}

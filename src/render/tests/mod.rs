@@ -25,7 +25,8 @@ fn request(mut spec: Value) -> Request {
 }
 
 fn render(files: Files, spec: Value) -> Result<Rendered, Error> {
-    pipeline::run(&tree(files), &request(spec), Limits::default(), &Arc::new(ParseCache::new(0)), None)
+    let reuse = pipeline::Reuse { parsed_files: &Arc::new(ParseCache::new(0)), earlier: None };
+    pipeline::run(&tree(files), &request(spec), Limits::default(), reuse, None)
 }
 
 fn values(files: Files, spec: Value) -> Vec<Value> {

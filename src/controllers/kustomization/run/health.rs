@@ -100,6 +100,10 @@ impl Run<'_> {
         } else if Instant::now() >= deadline {
             ("timeout waiting for", all)
         } else {
+            self.memory
+                .objects
+                .ledger(self.report.pass.waker())
+                .wake_after_rollouts(all.len() - failed.len());
             let next_look = self.explain_wait(target, &all, since).await;
             return Ok(Halt::Wait(health.next_poll.unwrap_or(deadline).min(deadline).min(next_look)));
         };
