@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::cleanup::Cleanup;
@@ -49,29 +51,39 @@ pub struct Check<'a> {
     pub was_in_sync: bool,
 }
 
-/// What is to be applied, as a tree and as it is sent.
-struct Form {
-    tree: Value,
-    body: Bytes,
-}
+/// What is to be applied, as it is sent. A tree takes many times the memory, so none waits for an answer.
+struct Form(Bytes);
 
 impl Form {
-    fn of(tree: Value) -> Self {
-        Self { body: tree.to_string().into(), tree }
+    fn of(tree: &Value) -> Self {
+        Self(tree.to_string().into())
+    }
+
+    fn tree(&self) -> Value {
+        serde_json::from_slice(&self.0).unwrap_or_default()
+    }
+
+    /// A tree of nothing but `metadata`.
+    fn head(&self) -> Value {
+        #[derive(Default, Deserialize)]
+        struct Head {
+            metadata: Value,
+        }
+        Value::from_iter([("metadata", serde_json::from_slice::<Head>(&self.0).unwrap_or_default().metadata)])
     }
 }
 
 impl Check<'_> {
     pub async fn run(mut self) -> Result<Checked, Failure> {
         let mut desired = self.form().await?;
-        let switches = self.target.owner.switches(&desired.tree);
+        let switches = self.target.owner.switches(&desired.head());
         self.notes.yielded_to = None;
         if switches.ignored || switches.create_only {
             let live = self
                 .read()
                 .await?
                 .filter(|live| !switches.ignored && !self.target.owner.switches(live).ignored);
-            if let Some(checked) = live.and_then(|live| self.refresh_marks(&desired.tree, &live)) {
+            if let Some(checked) = live.and_then(|live| self.refresh_marks(&desired.head(), &live)) {
                 return Ok(checked);
             }
             match self.fingerprint() {
@@ -87,20 +99,18 @@ impl Check<'_> {
         // The dry-run goes first: for a new object, and for an unchanged one, it is the only request.
         loop {
             match self.dry_run(&desired).await {
-                Ok(result) => return self.compare(&desired, switches, result).await,
-                Err(error) if self.drop_unknown_fields(&mut desired.tree, &error) => {
-                    desired = Form::of(desired.tree);
-                }
+                Ok(result) => return self.compare(&desired, switches, &result).await,
+                Err(error) if self.drop_unknown_fields(&mut desired, &error) => {}
                 Err(error) => return self.explain(&desired, switches, error).await,
             }
         }
     }
 
     async fn form(&self) -> Result<Form, Failure> {
-        let mut tree = self.object.to_value();
         if self.mutations.is_empty() && self.target.policy.stamps.is_empty() {
-            return Ok(Form { tree, body: self.object.json.clone() });
+            return Ok(Form(self.object.json.clone()));
         }
+        let mut tree = self.object.to_value();
         // A mutation may put anything in the place of the annotations, so it comes last.
         self.target.policy.stamp(&mut tree);
         let marked = self.marks_of(&tree);
@@ -115,7 +125,7 @@ impl Check<'_> {
             let message = format!("{} mutation failed: it would change the marks of its owner", self.id());
             return Err(Failure { message, transient: false });
         }
-        Ok(Form::of(tree))
+        Ok(Form::of(&tree))
     }
 
     /// The labels and annotations that even an object which is only ever created must have, as `metadata`.
@@ -153,58 +163,73 @@ impl Check<'_> {
         })
     }
 
-    async fn dry_run(&self, form: &Form) -> Result<Value, Error> {
+    async fn dry_run(&self, form: &Form) -> Result<Box<RawValue>, Error> {
         let (client, manager) = (&self.target.cluster.client, self.target.owner.dialect.field_manager);
-        client.patch(self.live.kind(), self.live.key(), manager, Patch::DryRunApply(&form.body)).await
+        client.patch(self.live.kind(), self.live.key(), manager, Patch::DryRunApply(&form.0)).await
     }
 
-    fn drop_unknown_fields(&mut self, desired: &mut Value, error: &Error) -> bool {
+    fn drop_unknown_fields(&mut self, desired: &mut Form, error: &Error) -> bool {
         let (kind, dropped) = (self.live.kind(), &mut self.notes.unknown_fields);
         let before = dropped.len();
         if before < MOST_UNKNOWN_FIELDS && render::is_built_in(&kind.api_version(), &kind.name) {
-            dropped.extend(unknown_fields::remove_refused(desired, error));
+            let mut tree = desired.tree();
+            dropped.extend(unknown_fields::remove_refused(&mut tree, error));
+            *desired = Form::of(&tree);
         }
         dropped.len() > before
+    }
+
+    fn needs_cleanup(&self, desired: &Form, switches: Switches, live: &Value) -> bool {
+        let is_merged = switches.merge || self.target.owner.switches(live).merge;
+        !is_merged && self.target.cleanup().patch(live, || desired.tree()).is_some()
+    }
+
+    fn decode(&self, answer: &RawValue) -> Result<Value, Failure> {
+        serde_json::from_str(answer.get()).map_err(|error| Failure::of_dry_run(&self.id(), &error.into()))
+    }
+
+    /// What the dry-run and the watch settle between them.
+    fn compare_with_cache(&mut self, desired: &Form, switches: Switches, result: Value) -> Option<Checked> {
+        if result["metadata"]["resourceVersion"].as_str().is_none_or(str::is_empty) {
+            return Some(self.creation(desired, None));
+        }
+        let Cached::Present(cached) = self.live.cached() else { return None };
+        if self.target.owner.switches(&result).ignored || self.needs_cleanup(desired, switches, &result) {
+            return None;
+        }
+        let version = result["metadata"]["resourceVersion"].as_str().and_then(|it| it.parse().ok());
+        let fingerprint = Fingerprint::of(self.live.kind(), result);
+        ((cached.version(), cached.fingerprint) == (version, fingerprint)).then(|| {
+            self.live.saw(Some(cached));
+            Checked::Settled(Verified::InSync(fingerprint))
+        })
     }
 
     async fn compare(
         mut self,
         desired: &Form,
         switches: Switches,
-        mut result: Value,
+        answer: &RawValue,
     ) -> Result<Checked, Failure> {
-        if result["metadata"]["resourceVersion"].as_str().is_none_or(str::is_empty) {
-            return Ok(self.creation(desired, None));
+        if let Some(checked) = self.compare_with_cache(desired, switches, self.decode(answer)?) {
+            return Ok(checked);
         }
         let (owner, kind) = (&self.target.owner, self.live.kind().clone());
-        let cleanup = self.target.cleanup(&desired.tree);
-        let needs_cleanup =
-            |live: &Value| !switches.merge && !owner.switches(live).merge && cleanup.patch(live).is_some();
-        let outcome = Summary::new(&kind, result.clone());
-        if let Cached::Present(cached) = self.live.cached()
-            && (cached.version(), cached.fingerprint) == (outcome.version(), outcome.fingerprint)
-            && !owner.switches(&result).ignored
-            && !needs_cleanup(&result)
-        {
-            self.live.saw(Some(cached));
-            return Ok(Checked::Settled(Verified::InSync(outcome.fingerprint)));
-        }
         let Some(live) = self.read().await? else { return Ok(self.creation(desired, None)) };
         if owner.switches(&live).ignored {
             return Ok(self.skipped());
         }
-        let (mut wanted, mut body) = (outcome.fingerprint, desired.body.clone());
+        let (mut result, mut body) = (self.decode(answer)?, desired.0.clone());
         let ignored = self.target.policy.ignore.differences(&result, &live);
         if !ignored.is_empty() {
-            let mut spared = desired.tree.clone();
+            let mut spared = desired.tree();
             ignored.spare_in(&mut spared, owner.dialect.field_manager);
             ignored.hide_in(&mut result);
-            (wanted, body) = (Fingerprint::of(&kind, result.clone()), Form::of(spared).body);
+            body = Form::of(&spared).0;
         }
-        if self.target.policy.hide_stamps(&mut result, &live) {
-            wanted = Fingerprint::of(&kind, result.clone());
-        }
-        let first = needs_cleanup(&live).then_some(Preparation::CleanUp);
+        self.target.policy.hide_stamps(&mut result, &live);
+        let wanted = Fingerprint::of(&kind, result.clone());
+        let first = self.needs_cleanup(desired, switches, &live).then_some(Preparation::CleanUp);
         // Some other change led here, and it must not release the brakes.
         let spares_brakes = self.is_repair && self.target.policy.drift != DriftMode::Strict;
         let is_equal =
@@ -253,7 +278,7 @@ impl Check<'_> {
         }
         let read = if error.status().is_some() { self.read().await.unwrap_or_default() } else { None };
         let Some(live) = read else { return Err(Failure::of_dry_run(&self.id(), &error)) };
-        redact::learn_from_live(&desired.tree, &live);
+        redact::learn_from_live(&desired.tree(), &live);
         let live_switches = self.target.owner.switches(&live);
         if live_switches.ignored {
             return Ok(self.skipped());
@@ -263,7 +288,7 @@ impl Check<'_> {
         }
         if let Some(second_try) = self.remedy(desired, &live, &error).await? {
             match self.dry_run(&second_try).await {
-                Ok(result) => return self.compare(&second_try, switches, result).await,
+                Ok(result) => return self.compare(&second_try, switches, &result).await,
                 Err(again) => error = again,
             }
         }
@@ -274,7 +299,7 @@ impl Check<'_> {
         }
         self.validate_replacement(desired).await?;
         self.notes.compared =
-            self.target.cluster.client.is_rehearsal().then(|| Box::new([live.clone(), desired.tree.clone()]));
+            self.target.cluster.client.is_rehearsal().then(|| Box::new([live.clone(), desired.tree()]));
         Ok(self.creation(desired, Some(Preparation::Delete(Preconditions::of(&live)))))
     }
 
@@ -284,18 +309,18 @@ impl Check<'_> {
             && migrate(self.target, self.live.kind(), self.live.key(), live)
                 .await
                 .map_err(|error| Failure::at_step(&self.id(), "API version migration", &error))?;
-        let ignored = self.target.policy.ignore.differences(&desired.tree, live);
+        let mut spared = desired.tree();
+        let ignored = self.target.policy.ignore.differences(&spared, live);
         Ok((has_migrated || !ignored.is_empty()).then(|| {
-            let mut spared = desired.tree.clone();
             ignored.spare_in(&mut spared, self.target.owner.dialect.field_manager);
-            Form::of(spared)
+            Form::of(&spared)
         }))
     }
 
     /// The server validates and admits a new object before it finds that the name is taken.
     async fn validate_replacement(&self, desired: &Form) -> Result<(), Failure> {
         let (kind, key) = (self.live.kind(), self.live.key());
-        match self.target.cluster.client.create(kind, &key.namespace, desired.body.clone(), true).await {
+        match self.target.cluster.client.create(kind, &key.namespace, desired.0.clone(), true).await {
             Err(error) if error.status().is_none_or(|status| status.reason != "AlreadyExists") => {
                 Err(Failure::of_dry_run(&self.id(), &error))
             }
@@ -325,16 +350,12 @@ impl Check<'_> {
 
     fn creation(&self, desired: &Form, first: Option<Preparation>) -> Checked {
         let drift = self.was_in_sync.then(|| Drift { was_deleted: first.is_none(), ..Drift::default() });
-        Checked::Needs(Write { action: Action::Created, first, body: desired.body.clone(), drift })
+        Checked::Needs(Write { action: Action::Created, first, body: desired.0.clone(), drift })
     }
 }
 
 impl Target<'_> {
-    pub(super) fn cleanup<'a>(&'a self, desired: &'a Value) -> Cleanup<'a> {
-        Cleanup {
-            dialect: self.owner.dialect,
-            overridden_managers: &self.options.overridden_managers,
-            desired,
-        }
+    pub(super) fn cleanup(&self) -> Cleanup<'_> {
+        Cleanup { dialect: self.owner.dialect, overridden_managers: &self.options.overridden_managers }
     }
 }

@@ -1,5 +1,7 @@
 //! Takes over the fields that kubectl set, so that the next apply removes those that Git lacks.
 
+use std::cell::LazyCell;
+
 use serde_json::{Map, Value, json};
 
 use super::Dialect;
@@ -10,32 +12,30 @@ const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 pub struct Cleanup<'a> {
     pub dialect: &'a Dialect,
     pub overridden_managers: &'a [String],
-    pub desired: &'a Value,
 }
 
 impl Cleanup<'_> {
     /// The JSON patch that cleans `live`, if it needs one. It fails if the object has since changed.
-    pub fn patch(&self, live: &Value) -> Option<Value> {
+    pub fn patch(&self, live: &Value, desired: impl FnOnce() -> Value) -> Option<Value> {
+        // Few objects need one, and the others are spared the decoding.
+        let desired = LazyCell::new(desired);
         let metadata = &live["metadata"];
         let is_obsolete = |(place, key): &&(&str, &str)| {
-            metadata[place].get(key).is_some() && self.desired["metadata"][place].get(key).is_none()
+            metadata[place].get(key).is_some() && desired["metadata"][place].get(key).is_none()
         };
         let mut operations: Vec<_> = (self.dialect.obsolete_marks.iter().filter(is_obsolete))
             .map(|(place, key)| json!({"op": "remove", "path": format!("/metadata/{place}/{}", key.replace('/', "~1"))}))
             .collect();
-        if let Some(entries) =
-            metadata["managedFields"].as_array().and_then(|entries| self.take_over(entries))
-        {
+        let entries =
+            metadata["managedFields"].as_array().filter(|all| all.iter().any(|it| self.is_taken_over(it)));
+        if let Some(entries) = entries.and_then(|entries| self.take_over(entries, &desired)) {
             operations.push(json!({"op": "replace", "path": "/metadata/managedFields", "value": entries}));
         }
         let version = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": metadata["resourceVersion"]});
         (!operations.is_empty()).then(|| operations.into_iter().chain([version]).collect())
     }
 
-    fn take_over(&self, entries: &[Value]) -> Option<Vec<Value>> {
-        if !entries.iter().any(|entry| self.is_taken_over(entry)) {
-            return None;
-        }
+    fn take_over(&self, entries: &[Value], desired: &Value) -> Option<Vec<Value>> {
         let manager = self.dialect.field_manager;
         let is_ours =
             |entry: &Value| entry["manager"] == manager && entry["operation"] == "Apply" && is_main(entry);
@@ -43,7 +43,7 @@ impl Cleanup<'_> {
         let (mut kept, mut changed) = (Vec::new(), false);
         for entry in entries.iter().filter(|entry| !is_ours(entry)) {
             let mut taken = entry["fieldsV1"].clone();
-            let spared = self.remove_spared(&mut taken, self.desired, &mut Vec::new());
+            let spared = self.remove_spared(&mut taken, desired, &mut Vec::new());
             if !self.is_taken_over(entry) || (spared.is_some() && is_bare(&taken)) {
                 kept.push(entry.clone());
                 continue;

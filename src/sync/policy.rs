@@ -33,16 +33,13 @@ impl Policy {
         }
     }
 
-    /// Gives an object the stamps that the live one has. False if there was nothing to change.
-    pub(super) fn hide_stamps(&self, object: &mut Value, live: &Value) -> bool {
-        let mut has_changed = false;
-        for (key, value) in &self.stamps {
-            if let Some(old) = live["metadata"]["annotations"][key].as_str().filter(|old| old != value) {
+    /// Gives an object the stamps that the live one has.
+    pub(super) fn hide_stamps(&self, object: &mut Value, live: &Value) {
+        for (key, _) in &self.stamps {
+            if let Some(old) = live["metadata"]["annotations"][key].as_str() {
                 object["metadata"]["annotations"][key] = old.into();
-                has_changed = true;
             }
         }
-        has_changed
     }
 }
 

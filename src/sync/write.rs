@@ -56,11 +56,12 @@ pub async fn write(
 }
 
 async fn clean_up(target: &Target<'_>, object: &Object, live: &Followed<Summary>) -> Result<(), Error> {
-    let (client, kind, key, desired) = (&target.cluster.client, live.kind(), live.key(), object.to_value());
+    let (client, kind, key) = (&target.cluster.client, live.kind(), live.key());
     let mut tries = 1;
     loop {
         let current: Option<Value> = client.get(kind, key).await?;
-        let Some(patch) = current.and_then(|current| target.cleanup(&desired).patch(&current)) else {
+        let Some(patch) = current.and_then(|current| target.cleanup().patch(&current, || object.to_value()))
+        else {
             return Ok(());
         };
         match client

@@ -22,6 +22,8 @@ use crate::cluster::client::DEADLINE;
 
 /// A page is in memory several times over while it is decoded, and many kinds are listed at once.
 const PAGE_SIZE: u32 = 100;
+/// One may take a megabyte.
+const CRDS_IN_A_PAGE: u32 = 10;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// Asking again will not help until someone changes a role or installs a CRD.
@@ -67,7 +69,9 @@ impl<T: View> Feed<T> {
         if !self.kind.watchable {
             return self.listed.cancel();
         }
-        let config = watcher::Config::default().timeout(self.timeout.0).page_size(PAGE_SIZE);
+        let page_size =
+            if *self.kind == Kind::custom_resource_definition() { CRDS_IN_A_PAGE } else { PAGE_SIZE };
+        let config = watcher::Config::default().timeout(self.timeout.0).page_size(page_size);
         let config = match &scope {
             Scope::All | Scope::Subscribed => config,
             Scope::Labelled(label) => config.labels(label),
