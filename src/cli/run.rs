@@ -56,7 +56,7 @@ pub struct Args {
     /// Has no effect: the server's priority and fairness sets the pace
     #[arg(long, value_name = "RATE")]
     kube_api_qps: Option<f32>,
-    /// Has no effect: at most 64 requests are in flight
+    /// Has no effect: --concurrent and --concurrent-ssa bound the requests in flight
     #[arg(long, value_name = "COUNT")]
     kube_api_burst: Option<i64>,
     #[command(flatten, next_help_heading = "Leader election")]

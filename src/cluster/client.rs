@@ -4,6 +4,7 @@ mod retry;
 mod token;
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::kind::escape;
 use super::{Error, Key, Kind};
@@ -28,6 +30,8 @@ pub(super) const DEADLINE: Duration = Duration::from_secs(65);
 
 /// Waiters are served in order and each run bounds its own requests, so runs share this fairly.
 const REQUESTS_IN_FLIGHT: usize = 64;
+/// A request that takes longer leaves the budget, so that a few runs behind a hanging webhook stop no others.
+const COUNTS_FOR: Duration = Duration::from_millis(500);
 
 const PAGE_SIZE: usize = 500;
 const JSON: &str = "application/json";
@@ -306,13 +310,19 @@ impl Client {
         let bad_user = |_| Error::InvalidName(self.impersonated_user.as_deref().unwrap_or_default().into());
         let request = request.body(body).map_err(bad_user)?;
         let method: Method = request.method().clone();
-        let _permit = self.budget.acquire().await;
+        let permit = self.budget.acquire().await;
         let began = std::time::Instant::now();
         let exchange = async {
             let (head, body) = retry::send(&self.kube, request).await?.into_parts();
             Ok((head.status, body.collect().await?.to_bytes()))
         };
-        let answer = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(Error::Timeout(DEADLINE)));
+        let mut exchange = pin!(exchange);
+        let prompt = timeout(COUNTS_FOR, &mut exchange).await;
+        drop(permit);
+        let answer = match prompt {
+            Ok(answer) => answer,
+            Err(_) => timeout(DEADLINE - COUNTS_FOR, exchange).await.unwrap_or(Err(Error::Timeout(DEADLINE))),
+        };
         metrics::count_request(
             method.as_str(),
             answer.as_ref().ok().map(|(code, _)| code.as_u16()),
@@ -332,5 +342,31 @@ fn present<T>(answer: Result<T, Error>, key: &Key) -> Result<Option<T>, Error> {
     match answer {
         Err(error) if error.is_absent(&key.name) => Ok(None),
         answer => answer.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use http::Response;
+    use kube::client::Body;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn requests_that_hang_keep_no_other_waiting_for_their_end() {
+        let server = tower::service_fn(async |request: Request<Body>| {
+            if request.uri() != "/version" {
+                std::future::pending::<()>().await;
+            }
+            Ok::<_, String>(Response::new(Body::empty()))
+        });
+        let client = Client::new(kube::Client::new(server, ""));
+        let hanging = join_all((0..REQUESTS_IN_FLIGHT).map(|_| client.get_path::<Value>("/hangs", JSON)));
+        tokio::select! {
+            biased;
+            _ = hanging => panic!("the hanging requests ended first"),
+            answer = client.ping() => answer.unwrap(),
+        }
     }
 }

@@ -16,8 +16,8 @@ pub struct Discovery(Arc<Shared>);
 struct Shared {
     client: Client,
     catalog: Mutex<Arc<Catalog>>,
-    /// Lets one caller read the catalog for all who miss at once.
-    reading: tokio::sync::Mutex<()>,
+    /// Lets one caller read the catalog for all who miss at once. Holds the last failure, and when it came.
+    reading: tokio::sync::Mutex<Option<(Instant, Error)>>,
 }
 
 #[derive(Default)]
@@ -159,15 +159,21 @@ impl Discovery {
     }
 
     async fn catalog_since(&self, since: Instant) -> Result<Arc<Catalog>, Error> {
-        let _reading = self.0.reading.lock().await;
+        let asked_at = Instant::now();
+        let mut failure = self.0.reading.lock().await;
         let current = self.0.catalog.lock().clone();
         if current.requested_at >= Some(since) {
             return Ok(current);
         }
+        // If each who has waited tried again, the last would wait for all their deadlines.
+        if let Some((_, error)) = failure.as_ref().filter(|(at, _)| *at > asked_at) {
+            return Err(error.clone());
+        }
         let mut catalog = Catalog { requested_at: Some(Instant::now()), ..Catalog::default() };
         let read =
             |path| self.0.client.get_path::<APIGroupDiscoveryList>(path, ACCEPT_AGGREGATED_DISCOVERY_V2);
-        let (core, others) = futures::try_join!(read("/api"), read("/apis"))?;
+        let (core, others) = futures::try_join!(read("/api"), read("/apis"))
+            .inspect_err(|error| *failure = Some((Instant::now(), error.clone())))?;
         if core.items.is_empty() || others.items.is_empty() {
             return Err(Error::Unreadable("no aggregated discovery, which Kubernetes has from 1.27".into()));
         }

@@ -106,7 +106,7 @@ impl Manager {
     pub fn add_task(
         &mut self,
         name: &str,
-        task: Result<impl Future<Output = ()> + Send + 'static, impl std::fmt::Display>,
+        task: Result<impl Future + Send + 'static, impl std::fmt::Display>,
     ) {
         let shutdown = self.shared.shutdown.clone();
         match task {

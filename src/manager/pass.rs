@@ -146,14 +146,20 @@ impl<K: Managed> Pass<K> {
         if latest == Some(self.metadata().generation) { Ok(()) } else { Err(Error::Superseded) }
     }
 
-    /// Asks the server whether the object is still exactly as this pass knows it. A cache is not
-    /// enough to justify a delete.
+    /// Asks the server whether the object is still exactly as this pass knows it, with the spec and the trigger
+    /// annotations that it has acted on. A cache is not enough to justify a delete.
     pub async fn confirm_current(&mut self) -> Result<(), Error> {
         let known = self.handle.latest.clone();
         let fresh = self.handle.refresh().await?;
         let unchanged =
             known.is_some_and(|known| known.metadata.resource_version == fresh.metadata.resource_version);
-        if unchanged && fresh.metadata.generation == self.metadata().generation {
+        // A save that met a conflict has moved on to a newer version.
+        let is_same =
+            |name: &&str| fresh.metadata.annotations.get(*name) == self.metadata().annotations.get(*name);
+        if unchanged
+            && fresh.metadata.generation == self.metadata().generation
+            && self.handle.settings.trigger_annotations.iter().all(is_same)
+        {
             Ok(())
         } else {
             Err(Error::Superseded)

@@ -8,6 +8,7 @@ use super::exec::Plugin;
 use super::link::{Login, Server};
 use super::{Error, Options};
 use crate::credentials::{document, server_url};
+use crate::http_client;
 
 pub fn read(text: &[u8], options: &Options) -> Result<(Server, Login), Error> {
     let file = document(text).map_err(|cause| invalid(&format!("is not YAML: {cause}")))?;
@@ -49,7 +50,7 @@ fn login(user: &Value, cluster: &Value, has_certificate: bool, options: &Options
         Ok(Login::Fixed(format!("Bearer {}", token.trim())))
     } else if let Some(name) = text_of(user, "username") {
         let password = text_of(user, "password").unwrap_or_default();
-        Ok(Login::Fixed(format!("Basic {}", STANDARD.encode(format!("{name}:{password}")))))
+        Ok(Login::Fixed(http_client::basic(name.as_bytes(), password.as_bytes())))
     } else if has_certificate {
         Ok(Login::None)
     } else if !user["exec"].is_null() {

@@ -7,26 +7,32 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use futures::StreamExt;
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::BodyExt;
 use kube::client::Body;
 use kube::config::{self, Kubeconfig};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
-use url::{Host, Url};
+use url::Url;
 
 use super::Error;
 use super::exec::Plugin;
 use crate::cause::root_cause;
 use crate::cluster::connect;
 use crate::credentials::ClusterLogin;
+use crate::http_client;
+use crate::source::http::is_this_machine;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// For the start of an answer, logging in included.
 pub const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 const PROBE_SPACING: Duration = Duration::from_secs(1);
+/// For an answer, and for one event of a watch. A tenant may have chosen the server.
+const MOST_BYTES: usize = 64 << 20;
 
 /// Serialises to all that tells it from another.
 #[derive(Default, Serialize)]
@@ -72,11 +78,7 @@ pub fn open(server: Server, login: Login) -> Result<kube::Client, Error> {
 
 impl Server {
     pub fn at(address: Url) -> Self {
-        let is_loopback = match address.host() {
-            Some(Host::Ipv4(ip)) => ip.is_loopback(),
-            Some(Host::Ipv6(ip)) => ip.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
+        let is_loopback = is_this_machine(&address);
         Self { address: address.as_str().trim_end_matches('/').into(), is_loopback, ..Self::default() }
     }
 
@@ -132,9 +134,7 @@ impl Login {
             Self::Plugin(plugin) => format!("Bearer {}", *plugin.token().await?),
             Self::Provider(login) => format!("Bearer {}", *login.token().await.map_err(|error| error.0)?),
         };
-        let mut header = HeaderValue::try_from(value).map_err(|_| "the token cannot be sent in a header")?;
-        header.set_sensitive(true);
-        Ok(Some(header))
+        Ok(Some(http_client::sensitive(value.as_bytes()).ok_or("the token cannot be sent in a header")?))
     }
 
     async fn forget_token(&self) {
@@ -152,15 +152,20 @@ impl Link {
         kube::Client::new(tower::service_fn(move |request| link.clone().send(request)), "default")
     }
 
-    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, String> {
+    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<axum::body::Body>, String> {
         if self.is_silent.load(Ordering::Relaxed) {
             return Err("it has stopped answering".into());
         }
+        let is_watch =
+            request.uri().query().is_some_and(|query| query.split('&').any(|it| it == "watch=true"));
         let (answer, is_silent) = self.exchange(request).await;
         if is_silent && !self.is_silent.swap(true, Ordering::Relaxed) {
             tokio::spawn(Self::probe(Arc::downgrade(&self)));
         }
-        answer
+        answer.map(|response| {
+            let has_lines = is_watch && response.status().is_success();
+            response.map(|body| bounded(body, has_lines))
+        })
     }
 
     /// Also tells whether it failed slowly. A quick failure holds nobody up, and says more than silence.
@@ -193,6 +198,21 @@ impl Link {
     }
 }
 
+/// With `has_lines`, the limit is for each line.
+fn bounded(body: Body, has_lines: bool) -> axum::body::Body {
+    let mut length = 0;
+    axum::body::Body::from_stream(body.into_data_stream().map(move |chunk| {
+        let chunk = chunk.map_err(|error| root_cause(&error))?;
+        let last_break = memchr::memrchr(b'\n', &chunk).filter(|_| has_lines);
+        length = last_break.map_or(length + chunk.len(), |at| chunk.len() - at);
+        if length > MOST_BYTES {
+            Err(format!("its answer exceeds {} MiB", MOST_BYTES >> 20))
+        } else {
+            Ok(chunk)
+        }
+    }))
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::AtomicUsize;
@@ -223,5 +243,24 @@ mod tests {
         answers.store(true, Ordering::Relaxed);
         sleep(ANSWER_DEADLINE + 2 * PROBE_SPACING).await;
         client.ping().await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn an_answer_has_a_limit_and_a_watch_has_one_for_each_event() {
+        let line = bytes::Bytes::from([vec![b' '; MOST_BYTES / 4], vec![b'\n']].concat());
+        for (path, chunk, is_read) in [
+            ("/api/v1/pods?limit=100", line.clone(), false),
+            ("/api/v1/pods?&watch=true", line.clone(), true),
+            ("/api/v1/pods?&watch=true", line.slice(..line.len() - 1), false),
+        ] {
+            let server = tower::service_fn(move |_: Request<Body>| {
+                let chunks = futures::stream::repeat(Ok::<_, String>(chunk.clone())).take(5);
+                async { Ok::<_, String>(Response::new(axum::body::Body::from_stream(chunks))) }
+            });
+            let kube = Link::serve(kube::Client::new(server, ""), Login::None);
+            let answer = kube.send(Request::get(path).body(Body::empty()).unwrap()).await.unwrap();
+            let error = answer.into_body().collect().await.err().map(|error| root_cause(&error));
+            assert_eq!(error.as_deref(), (!is_read).then_some("its answer exceeds 64 MiB"), "{path}");
+        }
     }
 }

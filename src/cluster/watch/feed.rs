@@ -86,7 +86,7 @@ impl<T: View> Feed<T> {
 
     /// A watcher that resumes after an error does not say when it has caught up. A new list does.
     async fn watch_forever(&self, api: kube::Api<Undecoded<T>>, config: watcher::Config) {
-        let mut delay = FIRST_RETRY;
+        let (mut delay, mut told) = (FIRST_RETRY, None);
         loop {
             let began = Instant::now();
             let error = self.watch_until_error(api.clone(), config.clone()).await;
@@ -99,7 +99,16 @@ impl<T: View> Feed<T> {
             };
             delay = if began.elapsed() > longest { FIRST_RETRY } else { (delay * 2).min(longest) };
             let error = error.map_or_else(|| "the list timed out".into(), describe);
-            tracing::info!(kind = self.kind.name, error, "Watch is down and will be started again");
+            // A role that may never list this kind would fill the log.
+            let news = (self.store.lock().lists_completed(), error);
+            if told.as_ref() != Some(&news) {
+                tracing::info!(
+                    kind = self.kind.name,
+                    error = news.1,
+                    "Watch is down and will be started again"
+                );
+            }
+            told = Some(news);
             sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         }
     }

@@ -61,7 +61,8 @@ pub async fn register(manager: &mut Manager, options: &webhooks::Options) {
         let mut webhooks = Webhooks::default();
         webhooks.register::<ResourceGroup>().register::<ArmResource>();
         let server = webhooks.listen(options).await;
-        manager.register_webhooks(
+        manager.add_task(
+            "webhooks",
             server.map_err(|error| format!("{error} (AZURE_OPERATOR_MODE=watchers does without them)")),
         );
     }

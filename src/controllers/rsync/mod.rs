@@ -106,7 +106,7 @@ impl<K: RSync> Controller for Syncer<K> {
             field_manager: FIELD_MANAGER,
             finalizer: None,
             claim: None,
-            trigger_annotations: &[DELETION_POLICY, names::REQUESTED_AT],
+            trigger_annotations: &[DELETION_POLICY, names::REQUESTED_AT, names::APPROVE_PRUNE],
             workers: self.0.workers,
         }
     }

@@ -187,11 +187,6 @@ impl<K: Managed> Pass<K> {
         self.save().await?;
         self.confirm_current().await?;
         let stored = self.handle.latest.as_ref().ok_or(Halt::Superseded)?;
-        let is_same =
-            |name: &&str| stored.metadata.annotations.get(*name) == self.metadata().annotations.get(*name);
-        if !self.handle.settings.trigger_annotations.iter().all(is_same) {
-            return Err(Halt::Superseded);
-        }
         Ok(stored.status().map_err(cluster::Error::from)?)
     }
 

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::post;
 use axum::{Json, Router};
-use futures::FutureExt;
+
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use serde::de::DeserializeOwned;
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 pub use mode::Mode;
 
-use super::{Manager, server};
+use super::server;
 
 /// Room for an object and its old version, each of the API server's 3 MiB.
 const LONGEST_REVIEW: usize = 7 << 20;
@@ -94,19 +94,6 @@ impl Webhooks {
                 Ok(axum::serve(tls::Listener::new(socket, certificate), router).into_future())
             }
             _ => Err(errors.join("; ")),
-        }
-    }
-}
-
-impl Manager {
-    /// They are served until shutdown, whoever leads. A failure is kept for [`Self::run`].
-    pub fn register_webhooks(&mut self, server: Result<impl Future + Send + 'static, String>) {
-        match server {
-            Ok(server) => {
-                let serving = self.shared.shutdown.clone().run_until_cancelled_owned(server);
-                self.runners.push(serving.map(drop).boxed());
-            }
-            Err(error) => self.errors.push(format!("webhooks: {error}")),
         }
     }
 }

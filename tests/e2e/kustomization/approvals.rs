@@ -3,8 +3,10 @@
 use std::slice::from_ref;
 
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::rig::*;
+use crate::support::Fault;
 
 fn asking(object: Value) -> Value {
     with(object, annotation("lockstep.dev/prune", "confirm"))
@@ -92,4 +94,25 @@ async fn a_hold_delays_no_health_verdict_and_covers_the_namespace_unless_its_con
     rig.cluster.apply(inside("dark", switched(config_map("unseen", "1"), "prune", "disabled"))).await;
     assert!(condition(&blind.update(&[]).await, "PruneHeld").is_null());
     assert!(!rig.is_intact(&namespace("dark")).await);
+}
+
+#[tokio::test]
+async fn an_approval_that_is_withdrawn_during_a_run_deletes_nothing() {
+    const APPROVE: &str = "lockstep.dev/approve-prune";
+    let mut rig = Rig::start().await;
+    let proxy = rig.behind_proxy().await;
+    let asks = asking(config_map("asks", "1"));
+    let app = rig.deploy("app", json!({}), &[asks.clone(), config_map("stays", "1")]).await;
+    let status = app.update(&[config_map("stays", "1")]).await;
+    let (_, token) = condition(&status, "PruneHeld")["message"].as_str().unwrap().rsplit_once('=').unwrap();
+
+    let release = CancellationToken::new();
+    let dry_run = proxy.fail_once(Fault::HoldUntil(release.clone()), |request| request.dry_run);
+    let labelled = json!({"spec": {"commonMetadata": {"labels": {"changes": "stays"}}}});
+    app.patch(with(annotation(APPROVE, token), labelled)).await;
+    dry_run.await.unwrap();
+    app.patch(json!({"metadata": {"annotations": {APPROVE: null}}})).await;
+    release.cancel();
+    app.status_when(|status| status["observedGeneration"] == 2).await;
+    assert!(rig.is_intact(&asks).await);
 }
