@@ -1,9 +1,7 @@
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN --mount=type=cache,target=/usr/local/cargo/registry \
-    --mount=type=cache,target=/source/target \
-    cargo build --release --locked --bin lockstep && scripts/image-root target/release/lockstep /image
+RUN cargo build --release --locked --bin lockstep && scripts/image-root target/release/lockstep /image
 
 FROM scratch
 COPY --from=build /image /
