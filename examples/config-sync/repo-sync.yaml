@@ -4,16 +4,6 @@ kind: Namespace
 metadata:
   name: shop
 ---
-apiVersion: configsync.gke.io/v1beta1
-kind: RepoSync
-metadata:
-  name: repo-sync
-  namespace: shop
-  annotations:
-    configsync.gke.io/deletion-propagation-policy: Foreground
-spec:
-  git: {repo: https://git.example.com/shop, auth: none}
----
 # Its objects are deleted with these rights.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -53,3 +43,14 @@ metadata:
   annotations:
     config.k8s.io/owning-inventory: shop_repo-sync
     client.lifecycle.config.k8s.io/deletion: detach
+---
+# Last, since a controller that syncs it would otherwise create an empty inventory first.
+apiVersion: configsync.gke.io/v1beta1
+kind: RepoSync
+metadata:
+  name: repo-sync
+  namespace: shop
+  annotations:
+    configsync.gke.io/deletion-propagation-policy: Foreground
+spec:
+  git: {repo: https://git.example.com/shop, auth: none}

@@ -315,7 +315,7 @@ async fn the_examples_work_with_the_default_controllers() {
         ])
     };
     wait("{.status.resourceStatuses[0].status}=Current", "resourcegroup/settings", NS);
-    for (sync, namespace) in [("reposync/repo-sync", "shop"), ("rootsync/root-sync", SYSTEM)] {
+    for (sync, namespace) in [("reposync/repo-sync", "shop"), ("rootsync/example", SYSTEM)] {
         wait("{.metadata.finalizers}", sync, namespace);
         cluster.kubectl(&["delete", sync, "-n", namespace, "--timeout=90s"]);
     }
