@@ -1,4 +1,4 @@
-# Every controller, as cluster-admin.
+# Every controller but arm, as cluster-admin.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 labels:
