@@ -1,7 +1,8 @@
 //! A client that sends only the requests that no safe controller can do without, all prepared beforehand.
 
-use std::time::Instant;
+use std::time::Duration;
 
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
 use lockstep::api::Time;
@@ -42,12 +43,9 @@ pub async fn measure(options: &Options, workload: &Workload, results: &mut Resul
     let mut play = async |rig: &mut Rig<'_>, step, scripts: Result<Vec<Script>>| {
         let client = Client::try_from(rig.plane.controller_config().await?)?;
         let scripts = scripts?;
-        if step == Step::Commit {
-            // A controller that is running has its connections.
-            let opening = (0..IN_FLIGHT).map(|_| client.apiserver_version());
-            futures::future::try_join_all(opening).await?;
-            meter.finish(Instant::now()).await?;
-        }
+        // Opening connections is not among the unavoidable requests.
+        try_join_all((0..IN_FLIGHT).map(|_| client.apiserver_version())).await?;
+        meter.until_quiet(Duration::ZERO).await?;
         meter.restart()?;
         if step == Step::Commit {
             rig.source.publish().await?;

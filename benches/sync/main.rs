@@ -63,7 +63,7 @@ struct Options {
     #[arg(long, default_value_t = 2000)]
     huge_apps: u32,
     /// For `slow-build`: its objects, and as many patches that each apply to all of them.
-    #[arg(long, default_value_t = 2000)]
+    #[arg(long, default_value_t = 500)]
     patches: u32,
     /// For `failing` and `hanging`: Kustomizations of 100 objects each.
     #[arg(long, default_value_t = 20)]

@@ -25,6 +25,7 @@ pub async fn measure(
     rig: &mut Rig<'_>,
     results: &mut Results,
 ) -> Result {
+    let _webhook;
     let reaction = match scenario {
         Scenario::Huge => {
             let apps = Vec::from_iter((0..options.huge_apps).map(|index| format!("huge-{index}")));
@@ -44,10 +45,12 @@ pub async fn measure(
             }
             Reaction::BesideFailing
         }
-        Scenario::Hanging => Reaction::BesideHanging,
+        Scenario::Hanging => {
+            _webhook = hang(options, rig).await?;
+            Reaction::BesideHanging
+        }
         _ => Reaction::Alone,
     };
-    let _webhook = if scenario == Scenario::Hanging { Some(hang(options, rig).await?) } else { None };
     for _ in options.comparison.turns() {
         results.add_latency(reaction, sample(options, rig).await?);
     }

@@ -46,11 +46,13 @@ async fn restore(options: &Comparison, rig: &Rig<'_>, app: &str) -> Result<Optio
     let config_maps = Observer::start(rig.objects().client(), rig.collection("v1", "ConfigMap", app).await?);
     let exists = config_maps.until_one(options.patience(), OBJECT_NAME, |_| true);
     exists.await.ok_or("an application lacks its ConfigMap")?;
-    let uid = config_maps.current()[OBJECT_NAME].metadata.uid.clone();
+    // The watch has taken a connection. This read opens the one for the delete.
+    let deleted = rig.objects().get("v1", "ConfigMap", app, OBJECT_NAME).await?.unwrap_or_default();
 
     let start = Instant::now();
     rig.objects().delete("v1", "ConfigMap", app, OBJECT_NAME).await?;
-    let back = config_maps.until_one(options.patience(), OBJECT_NAME, |new| new.metadata.uid != uid);
+    let back = config_maps
+        .until_one(options.patience(), OBJECT_NAME, |new| deleted["metadata"]["uid"] != new.metadata.uid);
     Ok(back.await.map(|back| back - start))
 }
 
