@@ -17,6 +17,7 @@ use crate::rig::Rig;
 const ROLLOUT: &str = "rollout";
 /// So that one sample's trailing requests are not in the next.
 const PAUSE: Duration = Duration::from_millis(30);
+const AFTER_FIRST_POLL: Duration = Duration::from_millis(300);
 /// The fractions of its multiples spread evenly, however few there are.
 const GOLDEN_RATIO: f64 = 1.618_033_988_75;
 
@@ -32,8 +33,8 @@ pub async fn measure(options: &Comparison, rig: &mut Rig<'_>, results: &mut Resu
         results.add_latency(Reaction::Restore, restore(options, rig, &app_name(turn)).await?);
         sleep(PAUSE).await;
     }
-    // A rollout that ends at once takes a controller that polls a whole period. The samples spread over that.
-    let period = rollout(options, rig, 0, Duration::ZERO).await?.ok_or("a rollout went unnoticed")?;
+    // A rollout that ends just after the first poll waits nearly a whole period. The samples spread over that.
+    let period = rollout(options, rig, 0, AFTER_FIRST_POLL).await?.ok_or("a rollout went unnoticed")?;
     for turn in options.turns().map(|turn| turn + 1) {
         let duration = PAUSE + period.mul_f64((f64::from(turn) * GOLDEN_RATIO).fract());
         results.add_latency(Reaction::Rollout, rollout(options, rig, turn, duration).await?);
