@@ -92,7 +92,7 @@ enum Input {
     Repository,
 }
 
-/// In the order in which they run.
+/// In the order in which they run. `Latency` and those after it run only on the input `apps`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 enum Scenario {
     /// A commit that changes one application.
@@ -155,7 +155,8 @@ async fn measure(
         Result::<_>::Ok(run)
     };
     let (mut run, mut is_spoiled) = (first_sync(results).await?, false);
-    for &scenario in BTreeSet::from_iter(&options.scenarios) {
+    let fits = |scenario: &&Scenario| **scenario < Scenario::Latency || workload.input == Input::Apps;
+    for &scenario in BTreeSet::from_iter(options.scenarios.iter().filter(fits)) {
         if is_spoiled {
             drop(run);
             run = first_sync(results).await?;
