@@ -3,6 +3,7 @@
 mod origin;
 mod scope;
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use base64::Engine;
@@ -31,8 +32,34 @@ pub fn message_about(object: &Object, message: &str) -> String {
     values.mask(message)
 }
 
-/// The ways to write a value that `message` may hold.
-fn spellings(written: &str, message: &str) -> Vec<String> {
+/// A text with every run of a few bytes in it. A search of a long text for each of many values would take
+/// quadratic time, and nearly every value has a run that the text lacks.
+struct Indexed<'a> {
+    text: &'a str,
+    runs: HashSet<&'a [u8]>,
+}
+
+impl<'a> Indexed<'a> {
+    const RUN: usize = 4;
+
+    fn new(text: &'a str) -> Self {
+        // Collecting would reserve room for every run, and most are repeats.
+        let mut runs = HashSet::new();
+        text.as_bytes().windows(Self::RUN).for_each(|run| _ = runs.insert(run));
+        Self { text, runs }
+    }
+
+    fn may_contain(&self, part: &str) -> bool {
+        part.as_bytes().windows(Self::RUN).all(|run| self.runs.contains(run))
+    }
+
+    fn contains(&self, part: &str) -> bool {
+        self.may_contain(part) && self.text.contains(part)
+    }
+}
+
+/// The ways to write a value that `message` holds.
+fn spellings(written: &str, message: &Indexed<'_>) -> Vec<String> {
     let decoded = STANDARD.decode(written.replace('\n', "")).ok().and_then(|b| String::from_utf8(b).ok());
     let mut spellings = vec![STANDARD.encode(written)];
     for text in [Some(written), decoded.as_deref()].into_iter().flatten().filter(|it| !it.trim().is_empty()) {
@@ -41,7 +68,7 @@ fn spellings(written: &str, message: &str) -> Vec<String> {
         parts.dedup();
         // No escape touches letters and digits, so this spares nearly all of the work.
         parts.retain(|part| {
-            part.split(|c: char| !c.is_ascii_alphanumeric()).all(|word| message.contains(word))
+            part.split(|c: char| !c.is_ascii_alphanumeric()).all(|word| message.may_contain(word))
         });
         spellings.extend(parts.into_iter().flat_map(escapes));
     }

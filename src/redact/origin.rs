@@ -7,7 +7,7 @@ use std::ops::Bound;
 use serde_json::Value;
 use zeroize::Zeroize;
 
-use super::{SHORTEST_MASKED_INSIDE_WORDS, mask, spellings};
+use super::{Indexed, SHORTEST_MASKED_INSIDE_WORDS, mask, spellings};
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Secrets {
@@ -82,7 +82,8 @@ impl Secrets {
     }
 
     fn mask_if(&self, message: &str, is_masked: impl Fn(&str) -> bool) -> String {
-        let mut spellings = Vec::from_iter(self.values.iter().flat_map(|secret| spellings(secret, message)));
+        let indexed = Indexed::new(message);
+        let mut spellings = Vec::from_iter(self.values.iter().flat_map(|secret| spellings(secret, &indexed)));
         spellings.sort_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
         spellings.dedup();
         spellings
