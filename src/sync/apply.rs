@@ -225,12 +225,7 @@ impl Ledger {
         needs: &[bool],
         failures: &mut Vec<Failure>,
     ) -> Vec<(usize, Write)> {
-        let pending = self
-            .items
-            .iter_mut()
-            .enumerate()
-            .filter(|(index, _)| range.contains(index) && needs[*index])
-            .collect();
+        let pending = range.clone().zip(&mut self.items[range]).filter(|(index, _)| needs[*index]).collect();
         let checked = target
             .concurrently(pending, |(index, item): (usize, &mut Item)| async move {
                 (index, item.check(target).await)
@@ -319,6 +314,7 @@ impl Ledger {
         if health.unhealthy.is_empty() {
             return Ok(());
         }
+        self.wake_after_rollouts(&health.unhealthy);
         Err(self.wait(
             stage,
             health.next_poll,

@@ -12,7 +12,7 @@ use super::order::{Stage, rank};
 use super::prerequisites::{Blocked, Gate};
 use super::prune::Leaving;
 use super::repair::{Standing, Verified};
-use super::{Drift, Failure, Inventory, Target};
+use super::{Drift, Failure, Inventory, Target, Unhealthy};
 use crate::cluster::{Cached, Error, Followed, Key, Kind, Scope, Summary};
 use crate::health::Status;
 use crate::manifest::{Object, ObjectId};
@@ -70,23 +70,42 @@ pub(super) struct Notes {
 pub(super) struct Signals {
     wake: Box<dyn Fn() + Send + Sync>,
     wants_health: AtomicBool,
-    /// How many more objects may start or finish a rollout before that can end the wait.
-    rollouts_to_skip: AtomicIsize,
+    until_healthy: Countdown,
     /// Expressions may judge health by any field.
     pub judges_any_field: AtomicBool,
     pub awaits_rollout: AtomicBool,
+    pub until_rolled_out: Countdown,
+}
+
+/// How many more rollouts must finish before a wait is looked at again. A run for each would take quadratic time.
+/// It is zero while they are counted, so that an event in that time calls for a run.
+#[derive(Default)]
+pub(super) struct Countdown(AtomicIsize);
+
+impl Countdown {
+    /// Waiting for half of them keeps the names in the owner's message fresh, for few runs more.
+    pub fn set(&self, in_progress: usize) {
+        self.0.store(in_progress as isize / 2, Ordering::SeqCst);
+    }
+
+    /// Counts one, and tells whether a run is due.
+    fn step(&self) -> bool {
+        self.0.fetch_sub(1, Ordering::SeqCst) <= 1
+    }
 }
 
 impl Ledger {
     /// `wake` is called when an object changes in a way that calls for another run.
     pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
-        let (wants_health, rollouts_to_skip, judges_any_field, awaits_rollout) = Default::default();
+        let (wants_health, until_healthy, judges_any_field, awaits_rollout, until_rolled_out) =
+            Default::default();
         let signals = Arc::new(Signals {
             wake: Box::new(wake),
             wants_health,
-            rollouts_to_skip,
+            until_healthy,
             judges_any_field,
             awaits_rollout,
+            until_rolled_out,
         });
         let (items, awaited, leaving, departing_owners, stage_wait, next_poll, custom_verdicts, contested) =
             Default::default();
@@ -204,14 +223,15 @@ impl Ledger {
 
     /// Whether a change of health alone calls for a run.
     pub fn wake_on_health(&mut self, wanted: bool) {
-        self.signals.rollouts_to_skip.store(0, Ordering::SeqCst);
+        self.signals.until_healthy.set(0);
         self.signals.wants_health.store(wanted, Ordering::SeqCst);
     }
 
-    /// A run for each of `count` objects that are still rolling out would take quadratic time. The last of
-    /// them calls for one, and so does any that fails or goes.
-    pub fn wake_after_rollouts(&mut self, count: usize) {
-        self.signals.rollouts_to_skip.store(count as isize - 1, Ordering::SeqCst);
+    /// For a wait that ends only when all are healthy: skips the first rollouts to finish. An object that fails
+    /// or goes still calls for a run.
+    pub fn wake_after_rollouts(&mut self, unhealthy: &[Unhealthy]) {
+        let in_progress = unhealthy.iter().filter(|it| it.verdict.status == Status::InProgress);
+        self.signals.until_healthy.set(in_progress.count());
     }
 
     /// The applied objects of one kind.
@@ -324,14 +344,13 @@ impl Signals {
         let is_set = |flag: &AtomicBool| flag.load(Ordering::SeqCst);
         let health = |it: &Summary| (it.health.status, it.without_status_since());
         let is_news = before.zip(after).is_none_or(|(before, after)| health(before) != health(after));
-        let is_skipped = || {
-            before.is_some()
-                && after.is_some_and(|it| matches!(it.health.status, Status::InProgress | Status::Current))
-                && self.rollouts_to_skip.fetch_sub(1, Ordering::SeqCst) > 0
-        };
-        if (is_set(&self.wants_health) && (is_set(&self.judges_any_field) || (is_news && !is_skipped())))
-            || (is_set(&self.awaits_rollout) && is_news)
-        {
+        let is_step = before.is_some()
+            && after.is_some_and(|it| matches!(it.health.status, Status::InProgress | Status::Current));
+        let is_due = |wait: &Countdown| is_news && (!is_step || wait.step());
+        let for_health =
+            is_set(&self.wants_health) && (is_set(&self.judges_any_field) || is_due(&self.until_healthy));
+        let for_rollout = is_set(&self.awaits_rollout) && is_due(&self.until_rolled_out);
+        if for_health || for_rollout {
             self.wake();
         }
     }
@@ -347,7 +366,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_wait_for_many_rollouts_is_woken_by_the_last_and_by_any_that_fails_or_goes() {
+    fn a_wait_for_many_rollouts_is_woken_once_half_finish_and_by_any_that_fails_or_goes() {
         let with = |status| {
             let mut summary = Summary::new(&Kind::namespaced::<ConfigMap>(), json!({}));
             summary.health.status = status;
@@ -356,19 +375,27 @@ mod tests {
         let [rolling, done, failed] = [Status::InProgress, Status::Current, Status::Failed].map(with);
         let finished = (Some(&rolling), Some(&done));
         for (case, events, wanted) in [
-            ("two of three finish", &[finished; 2][..], 0),
-            ("all three finish", &[finished; 3], 1),
+            ("two of six finish", &[finished; 2][..], 0),
+            ("three of six finish", &[finished; 3], 1),
             ("one fails", &[(Some(&rolling), Some(&failed))], 1),
             ("one goes", &[(Some(&rolling), None)], 1),
             ("a list shows one", &[(None, Some(&done))], 1),
         ] {
-            let wakes = Arc::new(AtomicUsize::new(0));
-            let counted = wakes.clone();
-            let mut ledger = Ledger::new(move || _ = counted.fetch_add(1, Ordering::SeqCst));
-            ledger.wake_on_health(true);
-            ledger.wake_after_rollouts(3);
-            events.iter().for_each(|(before, after)| ledger.signals.on_health(*before, *after));
-            assert_eq!(wakes.load(Ordering::SeqCst), wanted, "{case}");
+            for is_for_prune in [false, true] {
+                let wakes = Arc::new(AtomicUsize::new(0));
+                let counted = wakes.clone();
+                let mut ledger = Ledger::new(move || _ = counted.fetch_add(1, Ordering::SeqCst));
+                if is_for_prune {
+                    ledger.signals.awaits_rollout.store(true, Ordering::SeqCst);
+                    ledger.signals.until_rolled_out.set(6);
+                } else {
+                    let unhealthy = |name| Unhealthy::in_progress(ObjectId::new("", "Pod", "n", name), "");
+                    ledger.wake_on_health(true);
+                    ledger.wake_after_rollouts(&["a", "b", "c", "d", "e", "f"].map(unhealthy));
+                }
+                events.iter().for_each(|(before, after)| ledger.signals.on_health(*before, *after));
+                assert_eq!(wakes.load(Ordering::SeqCst), wanted, "{case}");
+            }
         }
     }
 }

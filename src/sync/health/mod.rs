@@ -135,22 +135,26 @@ impl Ledger {
     }
 
     /// A workload that has not rolled out, as far as the watches and our own writes show. While there
-    /// is one, a change of health calls for a run.
+    /// is one, rollouts that end call for a run.
     pub(super) fn unfinished_rollout(&self) -> Option<ObjectId> {
+        self.signals.until_rolled_out.set(0);
         self.signals.awaits_rollout.store(true, Ordering::SeqCst);
-        let is_unfinished = |item: &&Item| {
-            let latest = item.live.as_ref().and_then(|live| match live.cached() {
-                Cached::Present(shown) => Some(shown),
-                Cached::Unknown => live.answered().cloned(),
+        let status_of = |item: &Item| {
+            let live = item.live.as_ref()?;
+            match live.cached() {
+                Cached::Present(shown) => Some(shown.health.status),
+                Cached::Unknown => live.answered().map(|it| it.health.status),
                 Cached::Missing(_) => None,
-            });
-            latest.is_some_and(|it| it.health.status != Status::Current)
+            }
         };
-        let mut workloads =
+        let workloads =
             self.items.iter().filter(|it| it.object.id.group == "apps" && !it.standing.is_skipped());
-        let unfinished = workloads.find(is_unfinished).map(Item::id);
-        self.signals.awaits_rollout.store(unfinished.is_some(), Ordering::SeqCst);
-        unfinished
+        let statuses = workloads.filter_map(|item| Some((item, status_of(item)?)));
+        let unfinished = Vec::from_iter(statuses.filter(|(_, status)| *status != Status::Current));
+        let in_progress = unfinished.iter().filter(|(_, status)| *status == Status::InProgress);
+        self.signals.until_rolled_out.set(in_progress.count());
+        self.signals.awaits_rollout.store(!unfinished.is_empty(), Ordering::SeqCst);
+        unfinished.first().map(|(item, _)| item.id())
     }
 
     fn judge<'a>(&mut self, target: &'a Target<'a>) -> Judge<'a> {
@@ -160,7 +164,11 @@ impl Ledger {
     }
 
     fn conclude(&mut self, mut health: Health) -> Health {
-        health.unhealthy.retain(|unhealthy| !self.has_cleaned_itself_up(unhealthy));
+        let is_gone = |it: &Unhealthy| it.verdict.status == Status::NotFound && it.id.is("batch", "Job");
+        if health.unhealthy.iter().any(is_gone) {
+            let short_lived = self.jobs_with_a_lifetime();
+            health.unhealthy.retain(|it| !(is_gone(it) && short_lived.contains(&it.id)));
+        }
         health.unhealthy.sort_by(|a, b| a.id.cmp(&b.id));
         if health.unhealthy.iter().any(|unhealthy| unhealthy.needs_poll) {
             let now = Instant::now();
@@ -171,10 +179,10 @@ impl Ledger {
     }
 
     /// A Job with a time to live is deleted once it has run.
-    fn has_cleaned_itself_up(&self, Unhealthy { id, verdict, .. }: &Unhealthy) -> bool {
-        let has_lifetime = |item: &Item| {
-            item.object.id == *id && item.object.to_value()["spec"]["ttlSecondsAfterFinished"].is_number()
-        };
-        verdict.status == Status::NotFound && id.is("batch", "Job") && self.items.iter().any(has_lifetime)
+    fn jobs_with_a_lifetime(&self) -> HashSet<&ObjectId> {
+        let jobs = self.items.iter().map(|item| &item.object).filter(|object| object.id.is("batch", "Job"));
+        jobs.filter(|job| job.to_value()["spec"]["ttlSecondsAfterFinished"].is_number())
+            .map(|job| &job.id)
+            .collect()
     }
 }

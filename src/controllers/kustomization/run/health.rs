@@ -37,6 +37,7 @@ impl Run<'_> {
         if health.checked == 0 {
             self.report.pass.status.conditions.remove(HEALTHY);
         } else if !health.unhealthy.is_empty() {
+            self.memory.objects.ledger(self.report.pass.waker()).wake_after_rollouts(&health.unhealthy);
             let halt = self.wait_or_fail(target, &health, since).await;
             return Err(halt.unwrap_or_else(|message| failed(message).into()));
         } else if !is_healthy || self.is_news() {
@@ -100,10 +101,6 @@ impl Run<'_> {
         } else if Instant::now() >= deadline {
             ("timeout waiting for", all)
         } else {
-            self.memory
-                .objects
-                .ledger(self.report.pass.waker())
-                .wake_after_rollouts(all.len() - failed.len());
             let next_look = self.explain_wait(target, &all, since).await;
             return Ok(Halt::Wait(health.next_poll.unwrap_or(deadline).min(deadline).min(next_look)));
         };
