@@ -52,6 +52,7 @@ impl Rule {
         });
         let selectors = [label_selector, annotation_selector].map(Option::unwrap_or_default);
         let selectors = selectors.iter().map(|text| LabelSelector::parse(text));
+        // Flux takes a `~` that escapes nothing as it is, which `jsonptr` refuses.
         let path = |pointer: &String| {
             let steps = pointer.strip_prefix('/').ok_or(format!("path {pointer:?} must start with `/`"))?;
             Ok(steps.split('/').map(|step| step.replace("~1", "/").replace("~0", "~")).collect())

@@ -17,6 +17,8 @@ use crate::listing::clipped;
 use crate::manifest::ObjectId;
 
 const COMPLAINT_START: &str = "dependency '";
+/// Each Kustomization that names a link writes its status when that link moves on. In a long chain, all would.
+const LINKS_FOLLOWED: usize = 10;
 
 /// The parts of another Kustomization that matter here. Its inventory may be large.
 #[derive(Deserialize)]
@@ -124,11 +126,12 @@ fn readiness_of(object: &Value) -> Value {
 fn root_cause(first: &Key, look_up: impl Fn(&Key) -> Option<Option<Other>>) -> String {
     let (mut key, mut visited) = (first.clone(), HashSet::new());
     let state = loop {
-        let other = match look_up(&key).filter(|_| visited.insert(key.clone())) {
-            Some(Some(other)) => other,
-            Some(None) if key != *first => break Some("it does not exist".into()),
-            _ => break None,
-        };
+        let other =
+            match look_up(&key).filter(|_| visited.insert(key.clone()) && visited.len() <= LINKS_FOLLOWED) {
+                Some(Some(other)) => other,
+                Some(None) if key != *first => break Some("it does not exist".into()),
+                _ => break None,
+            };
         match other.blocker().filter(|_| !other.spec.suspend) {
             Some(next) => key = next,
             None => break other.trouble(),
@@ -251,6 +254,26 @@ mod tests {
             edges.iter().filter(|(from, _)| *from == key.name).map(|(_, to)| Key::new("n", to)).collect()
         };
         cycle_through(&Key::new("n", own), &Key::new("n", first), of).map(|cycle| cycle.join(" "))
+    }
+
+    #[test]
+    fn a_failure_is_named_down_a_chain_but_not_to_its_far_end() {
+        let link = |key: &Key| {
+            let (reason, message) = match key.name.parse::<usize>().unwrap() {
+                0 => ("BuildFailed", "broken".into()),
+                at => (DEPENDENCY_NOT_READY, format!("{COMPLAINT_START}n/{}' is not ready", at - 1)),
+            };
+            let ready = json!({
+                "type": READY, "status": "False", "reason": reason, "message": message,
+                "lastTransitionTime": "2026-01-01T00:00:00Z",
+            });
+            let spec = json!({"sourceRef": {"kind": "GitRepository", "name": "all"}});
+            Some(Some(
+                serde_json::from_value(json!({"spec": spec, "status": {"conditions": [ready]}})).unwrap(),
+            ))
+        };
+        assert_eq!(root_cause(&Key::new("n", "9"), link), ": it is blocked by 'n/0': BuildFailed: broken");
+        assert_eq!(root_cause(&Key::new("n", "500"), link), ": it is blocked by 'n/490'");
     }
 
     #[test]
