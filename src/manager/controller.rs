@@ -50,6 +50,11 @@ pub trait Controller: Send + Sync + 'static {
         true
     }
 
+    /// Whether the next pass is likely to repeat a costly failure. Such passes get at most half of the workers.
+    fn is_failing(_memory: &Self::Memory) -> bool {
+        false
+    }
+
     /// Runs only after the claim and the finalizer are stored.
     fn reconcile(
         &self,

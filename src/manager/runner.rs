@@ -30,7 +30,8 @@ pub async fn run<C: Controller>(controller: C, shared: Shared) {
     let workers = settings.workers.max(1);
     let (permits, passes) = (Semaphore::new(workers), metrics::Passes::new(settings.name, workers));
     let shard = if C::UPSTREAM.has_shards() { shared.options.shard.clone() } else { Shard::default() };
-    let crew = Arc::new(Crew { controller, settings, shard, permits, passes, shared });
+    let permits_for_failing = Semaphore::new(workers.div_ceil(2));
+    let crew = Arc::new(Crew { controller, settings, shard, permits, permits_for_failing, passes, shared });
     let (shutdown, controller) = (&crew.shared.shutdown, crew.settings.name);
     let kind = Arc::new(Kind::namespaced::<C::Resource>());
     let mut definition = Definition::follow(&crew.shared.cluster, &kind, C::OWN_STATUS_FIELD);

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use kube::core::object::HasSpec;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
@@ -32,8 +32,17 @@ pub struct Crew<C> {
     pub settings: Arc<Settings>,
     pub shard: Shard,
     pub permits: Semaphore,
+    /// A failing object needs one of these as well.
+    pub permits_for_failing: Semaphore,
     pub passes: Arc<metrics::Passes>,
     pub shared: Shared,
+}
+
+impl<C: Controller> Crew<C> {
+    async fn seat(&self, is_failing: bool) -> [Option<SemaphorePermit<'_>>; 2] {
+        let of_failing = if is_failing { self.permits_for_failing.acquire().await.ok() } else { None };
+        [of_failing, self.permits.acquire().await.ok()]
+    }
 }
 
 struct Worker<C: Controller> {
@@ -76,10 +85,11 @@ async fn live<C: Controller>(crew: Arc<Crew<C>>, watch: Arc<Watch<Whole>>, key: 
     let shutdown = &crew.shared.shutdown;
     loop {
         let queued = crew.passes.enqueue();
-        let Some(permit) = shutdown.run_until_cancelled(crew.permits.acquire()).await else { break };
+        let seated = crew.seat(C::is_failing(&worker.memory));
+        let Some(permits) = shutdown.run_until_cancelled(seated).await else { break };
         // Boxed, so that a worker which is idle or waits for its turn does not hold the memory of a pass.
         let next = worker.take_turn(queued.start()).instrument(span.clone()).boxed().await;
-        drop(permit);
+        drop(permits);
         let Some(next) = next else { break };
         if shutdown.run_until_cancelled(wait(&worker.waker, next)).await.is_none() {
             break;

@@ -149,6 +149,10 @@ impl Controller for Kustomizations {
         }
     }
 
+    fn is_failing(memory: &Self::Memory) -> bool {
+        memory.schedule.streak.as_ref().is_some_and(|streak| streak.last.paces_wakeups)
+    }
+
     async fn reconcile(&self, pass: &mut Pass, memory: &mut Self::Memory) -> Result<Next, manager::Error> {
         let outcome = run::reconcile(self, pass, memory).await;
         if outcome.is_err() {

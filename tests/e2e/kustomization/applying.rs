@@ -1,6 +1,8 @@
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::rig::*;
+use crate::support::Fault;
 
 #[tokio::test]
 async fn definitions_are_ready_before_the_objects_that_need_them() {
@@ -200,4 +202,24 @@ async fn volumes_and_definitions_survive_force_and_a_folder_that_has_lost_its_ma
     app.condition_saying("PruneHeld", "lists no resources").await;
     assert_eq!([rig.uid(&definition).await, rig.uid(&volume("")).await], uids);
     assert!(rig.is_intact(&definition).await && rig.is_intact(&volume("")).await);
+}
+
+#[tokio::test]
+async fn kustomizations_that_keep_failing_leave_workers_for_the_others() {
+    let mut rig = Rig::start_with(&["--concurrent=2"], false).await;
+    let proxy = rig.behind_proxy().await;
+    let healthy = rig.deploy("healthy", json!({}), &[config_map("healthy", "1")]).await;
+    for name in ["one", "two"] {
+        rig.commit_objects(name, &[inside("missing", config_map(name, "1"))]).await;
+        rig.create(name, json!({})).await.failure("ReconciliationFailed", "not found").await;
+    }
+    let (never, (arrival, mut hanging)) = (CancellationToken::new(), tokio::sync::mpsc::unbounded_channel());
+    proxy.set_rule(move |request| {
+        (request.namespace == "missing" && arrival.send(()).is_ok()).then(|| Fault::HoldUntil(never.clone()))
+    });
+    // The first revision has both try again, and the second comes after them.
+    healthy.update(&[config_map("healthy", "2")]).await;
+    hanging.recv().await;
+    healthy.update(&[config_map("healthy", "3")]).await;
+    assert!(hanging.is_empty(), "both workers were taken");
 }
