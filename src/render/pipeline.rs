@@ -25,7 +25,7 @@ pub struct Rendered {
     pub digest: String,
     /// Keys of the root file that kustomize does not know, like `resource` or `images[0].tag`.
     pub unknown_root_keys: Vec<String>,
-    /// Whether the root file has a `resources` or `bases` key, or was generated with an entry.
+    /// Whether there is a root file, and it has a `resources` or `bases` key.
     /// If not, a render without objects is more likely a mistake than a wish to delete them all.
     pub root_lists_resources: bool,
     /// What was decrypted or came from a Secret, to be masked in messages about the objects.

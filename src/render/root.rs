@@ -88,11 +88,20 @@ fn from_file(
 
 fn from_listing(tree: &dyn FileTree, directory: String) -> Result<Root, Error> {
     let resources = find_manifests(tree, &directory)?;
-    let lists_resources = !resources.is_empty();
+
     // Flux sets this namespace so that kustomize accepts the file, and components inherit it.
-    let kustomization =
-        if lists_resources { json!({"resources": resources}) } else { json!({"namespace": "_placeholder"}) };
-    Ok(Root { directory, kustomization, unknown_keys: Vec::new(), lists_resources, scanned: resources })
+    let kustomization = if resources.is_empty() {
+        json!({"namespace": "_placeholder"})
+    } else {
+        json!({"resources": resources})
+    };
+    Ok(Root {
+        directory,
+        kustomization,
+        unknown_keys: Vec::new(),
+        lists_resources: false,
+        scanned: resources,
+    })
 }
 
 /// Depth first, in the order of names. A folder with a kustomization file is one entry.

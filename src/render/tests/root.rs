@@ -38,7 +38,7 @@ fn a_folder_without_a_root_file_is_walked_depth_first() {
     ];
     let rendered = render(&files, json!({"path": "./app/"})).unwrap();
     assert_eq!(names(&rendered), ["hidden", "deep", "b", "listed"]);
-    assert!(rendered.root_lists_resources);
+    assert!(!rendered.is_suspect());
 }
 
 #[test]

@@ -138,6 +138,8 @@ async fn a_build_that_looks_like_a_mistake_deletes_nothing_until_approved() {
     }
     app.event_saying("keys that kustomize does not know: resource").await;
     assert_eq!(app.events().iter().filter(|event| event["reason"] == "PruneHeld").count(), 1);
+    let only_an_empty_manifest = [("app/kustomization.yaml", None), ("app/objects.yaml", Some(""))];
+    assert_eq!(inventory(&app.ready_at(&rig.commit(&only_an_empty_manifest).await).await).len(), 2);
     assert!(condition(&app.update(&objects).await, "PruneHeld").is_null(), "a hold ends with its cause");
 
     // An empty list is taken at its word, and the token of another set releases nothing.
