@@ -22,6 +22,13 @@ rules:
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [list, watch]
+  # To delete nothing that a RootSync or RepoSync has too.
+  - apiGroups: [kpt.dev]
+    resources: [resourcegroups]
+    verbs: [get, list]
+  - apiGroups: [configsync.gke.io]
+    resources: [rootsyncs, reposyncs]
+    verbs: [get]
   # Variables, decryption keys, kubeconfigs and the credentials of sources.
   - apiGroups: [""]
     resources: [configmaps, secrets]

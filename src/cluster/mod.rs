@@ -8,6 +8,7 @@ mod followed;
 mod kind;
 mod member;
 pub mod remote;
+mod rights;
 mod summary;
 mod watch;
 mod whole;

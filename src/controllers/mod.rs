@@ -159,7 +159,7 @@ pub async fn register(manager: &mut Manager, options: Options) {
     });
     let (syncers, syncs) = (Syncers::default(), options.controllers.contains(&Name::Rsync));
     if syncs || options.controllers.contains(&Name::RsyncFinalizer) {
-        rsync_finalizer::register(manager, &options.kustomization.for_sync(), &syncers);
+        rsync_finalizer::register(manager, &options.kustomization, &syncers);
     }
     if syncs {
         rsync::register(manager, options.rsync, &options.kustomization, limits, renderer.clone(), syncers);

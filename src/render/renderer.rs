@@ -120,6 +120,10 @@ impl Renderer {
         timeout(BUILD_DEADLINE, build).await.map_err(too_late)?.unwrap_or(Err(Error::Crashed))
     }
 
+    pub fn remembers(&self, key: &str) -> bool {
+        self.slots.lock().contains_key(key)
+    }
+
     pub fn forget(&self, key: &str) {
         self.slots.lock().remove(key);
     }

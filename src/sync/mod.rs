@@ -43,7 +43,9 @@ pub use policy::{DriftMode, Policy};
 pub use prerequisites::Prerequisites;
 pub use preview::Foreseen;
 pub use progress::Progress;
-pub use prune::{Dependencies, Held, HoldReason, Layering, Peers, PruneRules, Pruned, Setback, WaitReason};
+pub use prune::{
+    Dependencies, Held, HoldReason, Layering, Listed, Peers, PruneRules, Pruned, Setback, WaitReason,
+};
 
 use crate::cluster::Cluster;
 

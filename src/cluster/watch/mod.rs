@@ -156,6 +156,15 @@ impl<T: View> Watch<T> {
         self.store.lock().last_shown(key)
     }
 
+    pub fn is_up(&self) -> bool {
+        self.store.lock().state().is_up
+    }
+
+    /// Like [`Self::subscribe_to_all`], but keeps the watch no longer than its users do.
+    pub fn listen_while_it_runs(&self, listener: Listener<T>) {
+        self.store.lock().add_listener_to_all(listener);
+    }
+
     /// Every object that the watch shows, unless it is down.
     pub fn all(&self) -> Option<HashMap<Key, Arc<T>>> {
         self.store.lock().all()

@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::claims::Claims;
+use crate::api::config_sync::SYSTEM_NAMESPACE;
+use crate::api::rsync::GROUP;
 use crate::controllers::kustomization::grants_access;
 use crate::manager::Waker;
 use crate::manifest::{Object, ObjectId};
@@ -40,6 +43,16 @@ pub struct Peer {
 }
 
 impl Peer {
+    /// `None` for one that will never sync.
+    pub fn of(kind: &str, object: &Value) -> Option<Self> {
+        let (metadata, is_root) = (&object["metadata"], kind == "RootSync");
+        let id = ObjectId::new(GROUP, kind, metadata["namespace"].as_str()?, metadata["name"].as_str()?);
+        let is_tenant = !is_root || object["spec"]["override"]["roleRefs"].get(0).is_some();
+        let may_sync =
+            metadata["deletionTimestamp"].is_null() && is_root == (id.namespace == SYSTEM_NAMESPACE);
+        may_sync.then_some(Self { id, is_tenant })
+    }
+
     pub fn is_root(&self) -> bool {
         self.id.kind == "RootSync"
     }
@@ -66,13 +79,43 @@ impl Post {
     }
 }
 
+/// While it is held, an RSync's entry or the lack of one is all that it has to say.
+pub type Answer = Arc<()>;
+
 #[derive(Clone, Default)]
-pub struct Directory(Arc<Mutex<HashMap<ObjectId, Weak<Post>>>>);
+pub struct Directory {
+    posts: Arc<Mutex<HashMap<ObjectId, Weak<Post>>>>,
+    /// `None` in a process that syncs no RSync.
+    answers: Arc<Mutex<Option<Answers>>>,
+}
+
+type Answers = HashMap<ObjectId, Weak<()>>;
 
 impl Directory {
+    pub fn expect_answers(&self) {
+        self.answers.lock().get_or_insert_default();
+    }
+
+    pub fn expects_answers(&self) -> bool {
+        self.answers.lock().is_some()
+    }
+
+    pub fn answer(&self, id: ObjectId) -> Answer {
+        let answer = Answer::default();
+        if let Some(answers) = &mut *self.answers.lock() {
+            answers.retain(|_, answer| answer.strong_count() > 0);
+            answers.insert(id, Arc::downgrade(&answer));
+        }
+        answer
+    }
+
+    pub fn has_answered(&self, id: &ObjectId) -> bool {
+        self.answers.lock().as_ref().and_then(|all| all.get(id)).is_some_and(|it| it.strong_count() > 0)
+    }
+
     pub fn enter(&self, peer: Peer, waker: Waker) -> Arc<Post> {
         let post = Arc::new(Post { peer, waker, wanted: Mutex::default(), awaits_others: false.into() });
-        let mut posts = self.0.lock();
+        let mut posts = self.posts.lock();
         posts.retain(|_, post| post.strong_count() > 0);
         posts.insert(post.peer.id.clone(), Arc::downgrade(&post));
         post
@@ -92,7 +135,7 @@ impl Directory {
     }
 
     pub fn wanted_by(&self, id: &ObjectId) -> Option<Arc<Wanted>> {
-        let post = self.0.lock().get(id)?.upgrade()?;
+        let post = self.posts.lock().get(id)?.upgrade()?;
         post.wanted.lock().clone()
     }
 
@@ -107,7 +150,7 @@ impl Directory {
     }
 
     fn others(&self, us: &ObjectId) -> Vec<Arc<Post>> {
-        self.0.lock().values().filter_map(Weak::upgrade).filter(|post| post.peer.id != *us).collect()
+        self.posts.lock().values().filter_map(Weak::upgrade).filter(|post| post.peer.id != *us).collect()
     }
 }
 

@@ -6,16 +6,18 @@ pub mod dependencies;
 pub mod dialect;
 mod directory;
 pub mod inventory;
+pub mod other_family;
 mod reconciler;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 pub use dialect::CONFIG_SYNC;
-pub use directory::{Directory, Peer, Post, Wanted};
+pub use directory::{Answer, Directory, Peer, Post, Wanted};
 pub use reconciler::Reconciler;
 
 use crate::api::conditions::Conditions;
@@ -105,6 +107,29 @@ pub enum Error {
 
 pub fn id_of<K: RSync>(pass: &Pass<K>) -> ObjectId {
     pass.siblings().kind().id(pass.key())
+}
+
+/// The only kind of RSync that may be in a namespace.
+pub fn kind_in(namespace: &str) -> Kind {
+    if namespace == SYSTEM_NAMESPACE {
+        Kind::namespaced::<RootSync>()
+    } else {
+        Kind::namespaced::<RepoSync>()
+    }
+}
+
+/// Asks the server for every RSync that may sync.
+pub async fn live_rsyncs(cluster: &Cluster) -> Result<Vec<(Peer, Value)>, cluster::Error> {
+    let mut live = Vec::new();
+    for kind in [Kind::namespaced::<RootSync>(), Kind::namespaced::<RepoSync>()] {
+        match cluster.client.list::<Value>(&kind, "", "").await {
+            Err(error) if error.is_unserved_path() => {}
+            listed => {
+                live.extend(listed?.into_iter().filter_map(|it| Some((Peer::of(&kind.name, &it)?, it))))
+            }
+        }
+    }
+    Ok(live)
 }
 
 /// Anyone with a namespace could otherwise act with the rights of a RootSync.

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::dialect::{self, stored_inventory};
 use super::options::Gate;
+use super::peers::parsed;
 use super::problem::Problem;
 use super::{Kustomizations, Options, Pass, references};
 use crate::api::kustomization::{KubeConfig, KustomizationSpec};
@@ -14,7 +15,6 @@ use crate::api::names;
 use crate::cluster::remote::{self, Remotes};
 use crate::cluster::{self, Cluster, Key, LOCAL};
 use crate::credentials::Context;
-use crate::manifest::ObjectId;
 
 /// Where a Secret has its kubeconfig if the spec names no key.
 const DEFAULT_KEYS: [&str; 2] = ["value", "value.yaml"];
@@ -94,7 +94,7 @@ pub async fn is_described_by_inventory(
 /// An object that may not be read counts.
 async fn has_objects_in(cluster: &Cluster, pass: &Pass) -> Result<bool, cluster::Error> {
     let (owner, since) = (dialect::owner(pass.key()), Instant::now());
-    for id in stored_inventory(&pass.status).keys().filter_map(|id| ObjectId::from_inventory_id(id).ok()) {
+    for id in parsed(&stored_inventory(&pass.status)) {
         let read = async {
             let kind = cluster.discovery.find(&id.group, &id.kind, None, since).await?;
             cluster.client.get::<Value>(&kind, &kind.key(&id.namespace, &id.name)).await

@@ -114,13 +114,18 @@ impl Finalization<'_> {
         Ok(())
     }
 
+    /// Each step that follows a delete looks again, which costs only what has changed.
+    fn survey<'s>(&'s self, cluster: &'s Cluster) -> Result<Survey<'s>, Problem> {
+        Survey::begin(self.controller, self.report.pass, cluster, None)
+    }
+
     /// One with nothing to delete still links its dependants to its dependencies, if those are going too.
     async fn keep_place_in_order(&mut self) -> Result<(), Exit> {
-        let (controller, pass) = (self.controller, &*self.report.pass);
+        let pass = &*self.report.pass;
         let is_link = !pass.spec.suspend
             && !pass.spec.depends_on.is_empty()
             && !pass.is_definition_going().await?
-            && Survey::begin(controller, pass, &controller.cluster, None)?.is_dependency_leaving().await;
+            && self.survey(&self.controller.cluster)?.is_dependency_leaving().await;
         if is_link { self.await_dependants(None).await } else { Ok(()) }
     }
 
@@ -161,16 +166,14 @@ impl Finalization<'_> {
     /// Dependants that are going too may need our objects to release theirs. With a cluster, those
     /// among our own children are deleted ahead of the rest.
     async fn await_dependants(&mut self, cluster: Option<&Cluster>) -> Result<(), Exit> {
-        let (controller, now) = (self.controller, Instant::now());
-        let dependants = Survey::begin(controller, self.report.pass, &controller.cluster, None)?
-            .leaving_dependants()
-            .await;
+        let now = Instant::now();
+        let dependants = self.survey(&self.controller.cluster)?.leaving_dependants().await;
         // Anybody can depend on us, and none must keep us for good.
         let deadline =
             *self.memory.ordered_since.get_or_insert(now) + self.report.pass.spec.effective_timeout();
         let mut awaited = if now < deadline { dependants.leaving } else { Vec::new() };
         if let Some(cluster) = cluster.filter(|_| !dependants.children.is_empty()) {
-            let first = Vec::from_iter(dependants.children.iter().map(ObjectId::to_inventory_id));
+            let first = HashSet::<_>::from_iter(dependants.children.iter().map(ObjectId::to_inventory_id));
             let mut children = stored_inventory(&self.report.pass.status);
             children.retain(|id, _| first.contains(id));
             awaited.extend(self.destroy(cluster, &children).await?.terminating.into_keys());
@@ -187,8 +190,7 @@ impl Finalization<'_> {
 
     /// Those of the entries that have gone leave the stored inventory.
     async fn destroy(&mut self, cluster: &Cluster, entries: &Inventory) -> Result<Pruned, Exit> {
-        let peers =
-            Survey::begin(self.controller, self.report.pass, cluster, None)?.peers(None, entries).await?;
+        let peers = self.survey(cluster)?.peers(None, entries).await?;
         self.report.pass.confirm_current().await.map_err(Exit::Abort)?;
         let (pass, objects) = (&*self.report.pass, &mut self.memory.objects);
         let target = self.controller.target(pass, cluster, Default::default());
@@ -234,12 +236,13 @@ impl Finalization<'_> {
         let awaits_termination = !pruned.terminating.is_empty()
             && (pass.spec.deletion_policy == Some(DeletionPolicy::WaitForTermination)
                 || pruned.waiting.iter().any(|(_, why)| matches!(why, WaitReason::ChildIsLeaving(_)))
-                || Survey::begin(self.controller, pass, cluster, None)?.is_dependency_leaving().await);
+                || self.survey(cluster)?.is_dependency_leaving().await);
         // Until the peer has taken an object over, nobody but us would prune it if it left Git.
         let mut takers: HashSet<_> = pruned.moving.iter().map(|(_, peer)| peer).collect();
         takers.retain(|peer| {
             let key = Key::new(&peer.namespace, &peer.name);
-            key != *pass.key() && dependencies::is_free_to_apply(pass, &key)
+            peer.group != names::KUSTOMIZE_GROUP
+                || (key != *pass.key() && dependencies::is_free_to_apply(pass, &key))
         });
         let is_imminent = |(_, peer): &&(_, ObjectId)| takers.contains(peer);
         let own = describe_terminating(pruned).filter(|_| awaits_termination).chain(describe_waiting(pruned));

@@ -54,6 +54,8 @@ pub struct Kustomizations {
     renderer: Renderer,
     peer_builds: peers::PeerBuilds,
     directory: peers::Directory,
+    families: peers::Families,
+    rsync_inventories: super::config_sync::other_family::Inventories,
     credentials: Arc<credentials::Context>,
     remotes: Remotes,
     /// See [`Self::confined`].
@@ -76,6 +78,8 @@ impl Kustomizations {
             renderer,
             peer_builds: Default::default(),
             directory: Default::default(),
+            families: Default::default(),
+            rsync_inventories: Default::default(),
             only_keyring: None,
             credentials,
             triggers: triggers::Watched::new(&options),

@@ -32,9 +32,11 @@ pub enum Problem {
     },
     Download(source::Error),
     /// Variables or keys are missing, unreadable or malformed.
-    Reference(String),
-    /// The request for such an object failed.
-    Unanswered(String),
+    Reference {
+        message: String,
+        /// The request failed, so the object may be there and in order.
+        is_unanswered: bool,
+    },
     Build(render::Error),
     /// The cluster to apply to cannot be opened.
     Client(String),
@@ -77,7 +79,7 @@ impl Problem {
             Self::Source { .. } | Self::Download(_) => "ArtifactFailed",
             Self::Dependency { .. } => DEPENDENCY_NOT_READY,
             Self::Build(error) if error.is_path_missing() => "ArtifactFailed",
-            Self::Reference(_) | Self::Unanswered(_) | Self::Build(_) => "BuildFailed",
+            Self::Reference { .. } | Self::Build(_) => "BuildFailed",
             Self::Client(_) | Self::Apply(_) => APPLY_FAILED,
             Self::Prune(_) => "PruneFailed",
             Self::Health { .. } => HEALTH_CHECK_FAILED,
@@ -94,7 +96,7 @@ impl Problem {
             | Self::Dependency { .. } => None,
             Self::Download(_) | Self::Client(_) => Some(Phase::Fetching),
             Self::Build(error) if error.is_path_missing() => Some(Phase::Fetching),
-            Self::Reference(_) | Self::Unanswered(_) | Self::Build(_) => Some(Phase::Building),
+            Self::Reference { .. } | Self::Build(_) => Some(Phase::Building),
             Self::Apply(_) | Self::Prune(_) => Some(Phase::Applying),
             Self::Health { .. } => Some(Phase::CheckingHealth),
         }
@@ -106,7 +108,7 @@ impl Problem {
             Self::Source { transient, .. } => *transient,
             Self::Download(error) => error.is_transient() || error.is_not_found(),
             // Another Kustomization is often about to create it.
-            Self::Reference(_) | Self::Unanswered(_) | Self::Client(_) => true,
+            Self::Reference { .. } | Self::Client(_) => true,
             Self::Build(error) => error.is_transient(),
             Self::Apply(failures) | Self::Prune(failures) => failures.iter().any(|failure| failure.transient),
             Self::InvalidSpec(_)
@@ -151,10 +153,9 @@ impl Problem {
             }
             Self::Dependency { complaint, root_cause } => format!("{complaint}{root_cause}"),
             Self::Client(message) => format!("failed to build kube client: {message}"),
-            Self::Source { message, .. }
-            | Self::GateOff(message)
-            | Self::Reference(message)
-            | Self::Unanswered(message) => message.clone(),
+            Self::Source { message, .. } | Self::GateOff(message) | Self::Reference { message, .. } => {
+                message.clone()
+            }
             Self::Download(error) => error.to_string(),
             Self::Build(error) => error.to_string(),
             Self::Apply(failures) => list(failures, "\n"),

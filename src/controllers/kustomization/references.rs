@@ -89,7 +89,10 @@ async fn keyring(
     }
     let (client, options) = (&controller.cluster.client, &controller.options);
     let unread = |unread: Unread| unread.in_field("spec.decryption");
-    let failed = |error: credentials::Error| Problem::Reference(format!("spec.decryption: {error}"));
+    let failed = |error: credentials::Error| Problem::Reference {
+        message: format!("spec.decryption: {error}"),
+        is_unanswered: false,
+    };
     let entries = match (&spec.secret_ref, options.own_object(&options.sops_age_secret)) {
         (Some(secret), _) => {
             read(client, true, &Key::new(namespace, &secret.name), false).await.map_err(unread)?
@@ -126,8 +129,7 @@ pub struct Unread {
 
 impl Unread {
     fn in_field(self, field: &str) -> Problem {
-        let message = format!("{field}: {self}");
-        if self.is_unanswered { Problem::Unanswered(message) } else { Problem::Reference(message) }
+        Problem::Reference { message: format!("{field}: {self}"), is_unanswered: self.is_unanswered }
     }
 }
 
@@ -139,9 +141,19 @@ impl From<Unread> for credentials::Error {
 
 /// The `data` of a Secret or a ConfigMap. Only one that is proven absent can be `optional`.
 pub async fn read(client: &Client, is_secret: bool, key: &Key, optional: bool) -> Result<Entries, Unread> {
-    let kind =
-        if is_secret { Kind::namespaced::<core::Secret>() } else { Kind::namespaced::<core::ConfigMap>() };
-    Ok(entries_of(&get(client, &kind, key, optional).await?, is_secret))
+    Ok(entries_of(&get(client, &holder_kind(is_secret), key, optional).await?, is_secret))
+}
+
+/// Of a Secret or a ConfigMap with variables. `None` if it is absent, or not for us to read.
+pub async fn version(client: &Client, is_secret: bool, key: &Key) -> Result<Option<String>, Problem> {
+    match get(client, &holder_kind(is_secret), key, true).await {
+        Err(unread) if unread.is_unanswered => Err(unread.in_field("spec.postBuild.substituteFrom")),
+        answer => Ok(answer.unwrap_or_default()["metadata"]["resourceVersion"].as_str().map(String::from)),
+    }
+}
+
+fn holder_kind(is_secret: bool) -> Kind {
+    if is_secret { Kind::namespaced::<core::Secret>() } else { Kind::namespaced::<core::ConfigMap>() }
 }
 
 pub fn entries_of(object: &Value, is_secret: bool) -> Entries {

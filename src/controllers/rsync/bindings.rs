@@ -8,6 +8,9 @@ use crate::api::config_sync::{SYNC_KIND_LABEL, SYNC_NAME_LABEL, SYNC_NAMESPACE_L
 use crate::api::rsync::RoleReference;
 use crate::cluster::{Client, Error, Key, Kind, Preconditions, Propagation};
 
+/// On a RootSync that may have bindings. No owner reference can tie a ClusterRoleBinding to it.
+pub const FINALIZER: &str = "lockstep.dev/role-bindings";
+
 pub async fn bind(client: &Client, root_sync: &Key, roles: &[RoleReference]) -> Result<(), Error> {
     let labels = [
         (SYNC_KIND_LABEL, "RootSync"),

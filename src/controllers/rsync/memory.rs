@@ -31,6 +31,7 @@ pub struct Syncing {
     pub post: Arc<Post>,
     _cache_entry: CacheEntry,
     pub poller: Option<Poller>,
+    pub awaits_source: bool,
     pub requested_at: Option<String>,
     /// The generation that the bindings and the inventory were set up for.
     pub set_up_for: Option<i64>,
@@ -76,6 +77,7 @@ impl Syncing {
             post: shared.syncers.directory.enter(peer, waker.clone()),
             ledger: Ledger::new(move || waker.wake()),
             poller: None,
+            awaits_source: false,
             requested_at: None,
             set_up_for: None,
             reading: None,

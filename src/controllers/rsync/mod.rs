@@ -20,7 +20,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::config_sync::{self, RSync, Reconciler};
+use super::config_sync::{self, Answer, RSync, Reconciler};
 use super::rsync_finalizer::Syncers;
 use super::{Limits, kustomization};
 use crate::api::config_sync::{DELETION_POLICY, FIELD_MANAGER, FINALIZER};
@@ -51,6 +51,8 @@ struct Shared {
     syncers: Syncers,
     sync: sync::Options,
     cluster_name: String,
+    /// Of Kustomizations.
+    default_service_account: String,
     most_objects: usize,
     verify_interval: Duration,
     workers: usize,
@@ -66,6 +68,7 @@ pub fn register(
     syncers: Syncers,
 ) {
     let cluster = manager.cluster().clone();
+    syncers.directory.expect_answers();
     let shared = Arc::new(Shared {
         fetcher: Fetcher::new(cluster.client.clone(), limits.of_artifacts(), limits.of_builds().bytes_read),
         cluster,
@@ -73,6 +76,7 @@ pub fn register(
         syncers,
         sync: common.for_sync(),
         cluster_name: options.cluster_name,
+        default_service_account: common.default_service_account.clone(),
         most_objects: limits.of_builds().objects,
         verify_interval: common.verify_interval.0,
         workers: common.concurrent.get(),
@@ -88,6 +92,7 @@ struct Memory {
     reconciler: Reconciler,
     /// Dropping it ends polling and drift repair.
     syncing: Option<Syncing>,
+    answer: Option<Answer>,
 }
 
 impl<K: RSync> Controller for Syncer<K> {
@@ -96,15 +101,16 @@ impl<K: RSync> Controller for Syncer<K> {
 
     const UPSTREAM: Upstream = Upstream::ConfigSync;
 
-    // The coming of the finalizer is waited for.
+    // The coming and going of the other controller's finalizer are waited for.
     const ANY_CHANGE_IS_A_TRIGGER: bool = true;
+    const CHOOSES_WHEN_TO_FINALIZE: bool = true;
 
     fn settings(&self) -> manager::Settings {
         manager::Settings {
             name: if K::IS_ROOT { "rootsync-syncer" } else { "reposync-syncer" },
             component: "rsync",
             field_manager: FIELD_MANAGER,
-            finalizer: None,
+            finalizer: K::IS_ROOT.then_some(bindings::FINALIZER),
             claim: None,
             trigger_annotations: &[DELETION_POLICY, names::REQUESTED_AT, names::APPROVE_PRUNE],
             workers: self.0.workers,
@@ -117,6 +123,10 @@ impl<K: RSync> Controller for Syncer<K> {
         let is_upstreams = memory.reconciler.exists(&shared.cluster, pass).await?;
         let Some(permit) = permit.filter(|_| !is_upstreams) else {
             memory.syncing = None;
+            memory.answer.get_or_insert_with(|| shared.syncers.directory.answer(config_sync::id_of(pass)));
+            if is_upstreams {
+                pass.set_finalizer(false).await?;
+            }
             return Ok(Next::WhenWoken);
         };
         let policy = pass.annotation(DELETION_POLICY);
@@ -125,25 +135,39 @@ impl<K: RSync> Controller for Syncer<K> {
             false => Settings::read::<K>(pass.key(), &pass.spec, policy),
         };
         // What was applied before the finalizer is stored could outlive the RSync.
-        let awaits_finalizer =
-            policy == Some("Foreground") && !pass.metadata().finalizers.iter().any(|it| it == FINALIZER);
+        let awaits_finalizer = policy == Some("Foreground") && !has_finalizer(pass);
         let next = match settings {
             Err(refusal) => {
                 memory.syncing = None;
                 stall(pass, "Validation", &refusal);
                 Next::WhenWoken
             }
-            Ok(_) if awaits_finalizer => Next::WhenWoken,
+            Ok(_) if awaits_finalizer => return Ok(Next::WhenWoken),
             Ok(settings) => run::run(shared, pass, memory, &settings, &permit).await?,
         };
+        if memory.syncing.as_ref().is_none_or(|syncing| !syncing.awaits_source) {
+            memory.answer.get_or_insert_with(|| shared.syncers.directory.answer(config_sync::id_of(pass)));
+        }
         // The finalizer writes the status too, once the permit is dropped.
         pass.save().await.map(|()| next)
     }
 
-    /// Never runs: the finalizer is the other controller's.
-    async fn finalize(&self, _: &mut Pass<K>, _: &mut Memory) -> Result<Next, manager::Error> {
+    /// Revokes a RootSync's roles, once the other controller no longer needs them to delete its objects.
+    async fn finalize(&self, pass: &mut Pass<K>, memory: &mut Memory) -> Result<Next, manager::Error> {
+        memory.syncing = None;
+        if has_finalizer(pass) {
+            return Ok(Next::WhenWoken);
+        }
+        if !config_sync::is_misplaced(pass) {
+            bindings::bind(&self.0.cluster.client, pass.key(), &[]).await?;
+        }
         Ok(Next::Done)
     }
+}
+
+/// The one that deletes its objects.
+fn has_finalizer<K: RSync>(pass: &Pass<K>) -> bool {
+    pass.metadata().finalizers.iter().any(|it| it == FINALIZER)
 }
 
 fn report_set_up<K: RSync>(pass: &mut Pass<K>, state: SetUp<'_>) {

@@ -10,13 +10,14 @@ use serde_json::Value;
 use super::Shared;
 use super::fetch::Commit;
 use super::knv::Code;
-use super::reader::Folder;
+use super::reader::{Folder, Unread};
 use super::settings::Location;
-use crate::api::config_sync::SYSTEM_NAMESPACE;
-use crate::api::rsync::{CommonSpec, GROUP, RSyncStatus, RepoSync, RootSync};
-use crate::cluster::{self, Key, Kind};
+
+use crate::api::rsync::{CommonSpec, GROUP, RSyncStatus};
+use crate::cluster::{self, Key};
 use crate::controllers::config_sync::inventory::StoredInventory;
-use crate::controllers::config_sync::{Error, Peer, Wanted, claims};
+use crate::controllers::config_sync::other_family::kustomizations_listing;
+use crate::controllers::config_sync::{Error, Peer, Wanted, claims, kind_in, live_rsyncs};
 use crate::controllers::kustomization::grants_access;
 use crate::manifest::ObjectId;
 use crate::sync::{HoldReason, Peers};
@@ -31,14 +32,9 @@ struct Neighbour {
 }
 
 impl Neighbour {
-    /// `None` for one that will never sync.
-    fn of(kind: &str, object: &Value) -> Option<Self> {
-        let (metadata, spec, is_root) = (&object["metadata"], &object["spec"], kind == "RootSync");
-        let id = ObjectId::new(GROUP, kind, metadata["namespace"].as_str()?, metadata["name"].as_str()?);
-        if metadata["deletionTimestamp"].is_string() || is_root != (id.namespace == SYSTEM_NAMESPACE) {
-            return None;
-        }
-        let is_readable = !is_root || spec["sourceFormat"] == "unstructured";
+    fn of(peer: Peer, object: &Value) -> Self {
+        let spec = &object["spec"];
+        let is_readable = !peer.is_root() || spec["sourceFormat"] == "unstructured";
         let location =
             CommonSpec::deserialize(spec).ok().filter(|_| is_readable).and_then(|spec| Location::of(&spec));
         let errors = RSyncStatus::deserialize(&object["status"])
@@ -46,17 +42,15 @@ impl Neighbour {
             .and_then(|status| status.sync)
             .unwrap_or_default()
             .errors;
-        let peer = Peer { id, is_tenant: !is_root || spec["override"]["roleRefs"].get(0).is_some() };
-        Some(Self { peer, location, contested: Code::Conflict.subjects(&errors).collect() })
+        Self { peer, location, contested: Code::Conflict.subjects(&errors).collect() }
     }
 
     fn children(wanted: &Wanted) -> impl Iterator<Item = Self> {
-        wanted.children.iter().filter_map(|child| Self::of(&child.id.kind, &child.to_value()))
+        wanted.children.iter().filter_map(|child| {
+            let object = child.to_value();
+            Some(Self::of(Peer::of(&child.id.kind, &object)?, &object))
+        })
     }
-}
-
-fn kind_of(name: &str) -> Kind {
-    if name == "RootSync" { Kind::namespaced::<RootSync>() } else { Kind::namespaced::<RepoSync>() }
 }
 
 /// One RSync at one commit.
@@ -77,12 +71,8 @@ impl Shared {
     ) -> Result<Peers, cluster::Error> {
         let (mut claims, mut unreadable) = (self.syncers.directory.claims(us.id, stale), HashMap::new());
         let mut pending = Vec::from_iter(Neighbour::children(us.wanted));
-        for kind in ["RootSync", "RepoSync"] {
-            match self.cluster.client.list::<Value>(&kind_of(kind), "", "").await {
-                Err(error) if error.is_unserved_path() => {}
-                listed => pending.extend(listed?.iter().filter_map(|object| Neighbour::of(kind, object))),
-            }
-        }
+        pending
+            .extend(live_rsyncs(&self.cluster).await?.into_iter().map(|(peer, it)| Neighbour::of(peer, &it)));
         let (mut seen, going) = (HashSet::new(), HashSet::<_>::from_iter(stale));
         while let Some(Neighbour { peer, location, contested }) = pending.pop() {
             let keepable = Vec::from_iter(stale.iter().filter(|id| peer.may_keep(id)));
@@ -95,7 +85,7 @@ impl Shared {
                 it.has_source_of(us.location) && seen.insert((peer.id.clone(), it.folder.clone()))
             };
             if let Some(location) = location.filter(is_new) {
-                match self.wanted_at(&peer.id, us.commit, &location.folder).await {
+                match self.wanted_at(&peer.id, us.commit, &location.folder).await? {
                     Some(wanted) => {
                         claimed.extend(keepable.iter().copied().filter(|id| wanted.contains(id)));
                         pending.extend(Neighbour::children(&wanted));
@@ -110,14 +100,20 @@ impl Shared {
         }
         let mut peers = claims::weigh(&self.cluster, claims).await;
         peers.in_doubt.extend(unreadable);
+        peers.listed = kustomizations_listing(&self.cluster, &self.default_service_account, stale).await?;
         Ok(peers)
     }
 
-    /// `None` if the folder cannot be read.
-    async fn wanted_at(&self, owner: &ObjectId, commit: &Commit, path: &str) -> Option<Arc<Wanted>> {
+    /// `None` if the folder is not in order.
+    async fn wanted_at(
+        &self,
+        owner: &ObjectId,
+        commit: &Commit,
+        path: &str,
+    ) -> Result<Option<Arc<Wanted>>, cluster::Error> {
         let known = self.syncers.directory.wanted_by(owner);
         if known.as_ref().is_some_and(|known| known.commit == commit.id && known.folder == path) {
-            return known;
+            return Ok(known);
         }
         let (_, declared) =
             self.read(Folder { owner, commit, path, adds_namespaces: false }, HashSet::new()).await;
@@ -125,7 +121,11 @@ impl Shared {
             // It may never come to own a place in the cache.
             self.renderer.forget(&owner.to_string());
         }
-        declared.ok().map(|declaration| declaration.wanted.into())
+        match declared {
+            Ok(declaration) => Ok(Some(declaration.wanted.into())),
+            Err(Unread::Invalid(_)) => Ok(None),
+            Err(Unread::Unanswered(error)) => Err(error),
+        }
     }
 
     /// Which of the objects, each with the owner that it names, we may take.
@@ -156,7 +156,7 @@ impl Shared {
 
     /// Whether an owner is being deleted, and what its inventory lists. One that is gone holds nothing.
     async fn holdings(&self, owner: &ObjectId) -> Result<(bool, HashSet<ObjectId>), Error> {
-        let (kind, key) = (kind_of(&owner.kind), Key::new(&owner.namespace, &owner.name));
+        let (kind, key) = (kind_in(&owner.namespace), Key::new(&owner.namespace, &owner.name));
         let found =
             if kind.can_hold(&key) { self.cluster.client.get::<Value>(&kind, &key).await? } else { None };
         let Some(rsync) = found else { return Ok(Default::default()) };

@@ -23,23 +23,41 @@ pub struct Folder<'a> {
     pub adds_namespaces: bool,
 }
 
+pub enum Unread {
+    Invalid(Vec<SyncError>),
+    /// The cluster could not be asked, so the folder may be in order.
+    Unanswered(cluster::Error),
+}
+
+impl Unread {
+    pub fn into_errors(self) -> Vec<SyncError> {
+        match self {
+            Self::Invalid(errors) => errors,
+            Self::Unanswered(error) => vec![Code::Request.saying(error)],
+        }
+    }
+}
+
 impl Shared {
     /// `previous` is what the owner declared before.
     pub(super) async fn read(
         &self,
         Folder { owner, commit, path, adds_namespaces }: Folder<'_>,
         previous: HashSet<ObjectId>,
-    ) -> (Rendering, Result<Declaration, Vec<SyncError>>) {
+    ) -> (Rendering, Result<Declaration, Unread>) {
         let request = Request { path: path.into(), is_as_written: true, ..Request::default() };
         let rendered = match self.renderer.render(&owner.to_string(), commit.tree.clone(), &request).await {
             Ok(rendered) => rendered,
-            Err(error) => return classify(&error, path),
+            Err(error) => {
+                let (rendering, errors) = classify(&error, path);
+                return (rendering, Err(Unread::Invalid(errors)));
+            }
         };
         let rendering =
             if rendered.origins.is_kustomized { Rendering::Succeeded } else { Rendering::Skipped };
         let facts = match self.facts(&rendered, adds_namespaces).await {
             Ok(facts) => Facts { previous, ..facts },
-            Err(error) => return (rendering, Err(vec![Code::Request.saying(error)])),
+            Err(error) => return (rendering, Err(Unread::Unanswered(error))),
         };
         let (cluster_name, most_objects) = (self.cluster_name.clone(), self.most_objects);
         let subject = Subject { id: owner.clone(), cluster_name, adds_namespaces, most_objects };
@@ -47,7 +65,7 @@ impl Shared {
         if let Ok(Declaration { wanted, .. }) = &mut declared {
             (wanted.commit, wanted.folder) = (commit.id.clone(), path.into());
         }
-        (rendering, declared)
+        (rendering, declared.map_err(Unread::Invalid))
     }
 
     async fn facts(&self, rendered: &Rendered, adds_namespaces: bool) -> Result<Facts, cluster::Error> {
@@ -80,16 +98,15 @@ impl Shared {
     }
 }
 
-fn classify<T>(error: &render::Error, path: &str) -> (Rendering, Result<T, Vec<SyncError>>) {
+fn classify(error: &render::Error, path: &str) -> (Rendering, Vec<SyncError>) {
     use render::Error::{PathIsFile, PathMissing, RootFile, TooLarge, Unreadable};
     match error {
-        PathMissing(_) | PathIsFile(_) => (
-            Rendering::NotReached,
-            Err(vec![Code::Fetch.saying(format!("the source has no folder {path:?}"))]),
-        ),
-        RootFile { .. } | TooLarge(..) | Unreadable { .. } => {
-            (Rendering::Skipped, Err(vec![Code::BadFile.saying(error)]))
+        PathMissing(_) | PathIsFile(_) => {
+            (Rendering::NotReached, vec![Code::Fetch.saying(format!("the source has no folder {path:?}"))])
         }
-        _ => (Rendering::Failed(Code::Kustomize.saying(error)), Err(Vec::new())),
+        RootFile { .. } | TooLarge(..) | Unreadable { .. } => {
+            (Rendering::Skipped, vec![Code::BadFile.saying(error)])
+        }
+        _ => (Rendering::Failed(Code::Kustomize.saying(error)), Vec::new()),
     }
 }

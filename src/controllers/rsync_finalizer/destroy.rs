@@ -8,6 +8,7 @@ use super::RSyncFinalizer;
 use crate::cluster::Propagation;
 use crate::controllers::config_sync::dialect::inventory_id;
 use crate::controllers::config_sync::inventory::{DELETE, Entry, StoredInventory, actuations};
+use crate::controllers::config_sync::other_family::kustomizations_listing;
 use crate::controllers::config_sync::{self, Error, RSync, claims, conditions, dependencies};
 use crate::manager::Pass;
 use crate::sync::{Layering, Ledger, PruneRules};
@@ -35,8 +36,9 @@ impl<K: RSync> RSyncFinalizer<K> {
         };
         let target = config_sync::target(&self.cluster, pass, Default::default(), &self.options);
         let listed = stored.members();
-        let peers =
+        let mut peers =
             claims::weigh(&self.cluster, self.syncers.directory.claims(&target.owner.id, &listed)).await;
+        peers.listed = kustomizations_listing(&self.cluster, &self.default_service_account, &listed).await?;
         let (members, outsiders) = config_sync::split_by_reach(&self.cluster, pass, listed).await?;
         let rules = PruneRules {
             propagation: Propagation::Foreground,

@@ -12,7 +12,8 @@ use tokio::time::Instant;
 
 pub use syncers::{Permit, Stop, Syncers};
 
-use super::config_sync::{Error, RSync, Reconciler, is_misplaced, timeout, warn_left_behind};
+use super::config_sync::{Error, RSync, Reconciler, is_misplaced, live_rsyncs, timeout, warn_left_behind};
+use super::kustomization;
 use crate::api::Time;
 use crate::api::config_sync::{self, DELETION_POLICY};
 use crate::api::rsync::{RepoSync, RootSync};
@@ -23,26 +24,32 @@ use destroy::Progress;
 
 /// For objects that are going where no watch shows them.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Bounds the wait for others to read their sources. A tenant can make that last for ever.
+const PATIENCE_WITH_OTHERS: Duration = Duration::from_secs(30);
 /// No event tells of a right that was granted, or of a namespace that is deleted under a stuck RepoSync.
 const RETRIES: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(60) };
 
-pub fn register(manager: &mut Manager, options: &sync::Options, syncers: &Syncers) {
-    fn register_kind<K: RSync>(manager: &mut Manager, options: sync::Options, syncers: Syncers) {
+/// `common` holds the flags that also count for RSyncs.
+pub fn register(manager: &mut Manager, common: &kustomization::Options, syncers: &Syncers) {
+    fn register_kind<K: RSync>(manager: &mut Manager, common: &kustomization::Options, syncers: &Syncers) {
         let cluster = manager.cluster().clone();
         manager.register(Ok::<_, Infallible>(RSyncFinalizer::<K> {
             cluster,
-            options,
-            syncers,
+            options: common.for_sync(),
+            default_service_account: common.default_service_account.clone(),
+            syncers: syncers.clone(),
             kind: PhantomData,
         }));
     }
-    register_kind::<RootSync>(manager, options.clone(), syncers.clone());
-    register_kind::<RepoSync>(manager, options.clone(), syncers.clone());
+    register_kind::<RootSync>(manager, common, syncers);
+    register_kind::<RepoSync>(manager, common, syncers);
 }
 
 struct RSyncFinalizer<K> {
     cluster: Cluster,
     options: sync::Options,
+    /// Of Kustomizations.
+    default_service_account: String,
     syncers: Syncers,
     kind: PhantomData<fn() -> K>,
 }
@@ -54,6 +61,7 @@ struct Memory {
     is_refused: bool,
     stop: Option<Stop>,
     ledger: Option<Ledger>,
+    awaits_answers_until: Option<Instant>,
     failed_attempts: u32,
     /// Only the conditions and the finalizer are left to remove.
     is_destroyed: bool,
@@ -148,6 +156,9 @@ impl<K: RSync> RSyncFinalizer<K> {
             warn_left_behind(pass, [format!("what ResourceGroup {} still lists: {why}", pass.key())], &[]);
             return Ok(Next::Done);
         }
+        if self.awaits_answers(memory).await? {
+            return Ok(Next::At(now + POLL_INTERVAL));
+        }
         self.confirm_ours(pass, memory).await?;
         let waker = pass.waker();
         let ledger = memory.ledger.get_or_insert_with(|| Ledger::new(move || waker.wake()));
@@ -162,6 +173,21 @@ impl<K: RSync> RSyncFinalizer<K> {
                 .unwrap_or_else(|error| Progress { errors: vec![error.to_string()], ..Progress::default() }),
         };
         Ok(conclude(pass, memory, progress))
+    }
+
+    /// After a restart, and when a successor has just been created, others have yet to tell what they want.
+    async fn awaits_answers(&self, memory: &mut Memory) -> Result<bool, cluster::Error> {
+        let (directory, now) = (&self.syncers.directory, Instant::now());
+        if !directory.expects_answers() || memory.awaits_answers_until.is_some_and(|until| until <= now) {
+            return Ok(false);
+        }
+        let is_awaiting =
+            !live_rsyncs(&self.cluster).await?.iter().all(|(it, _)| directory.has_answered(&it.id));
+        if is_awaiting && memory.awaits_answers_until.is_none() {
+            tracing::info!("Waiting for other RSyncs to read their sources");
+            memory.awaits_answers_until = Some(now + PATIENCE_WITH_OTHERS);
+        }
+        Ok(is_awaiting)
     }
 
     /// A cache is not enough to justify a delete.

@@ -20,17 +20,16 @@ use contents::{Inspection, has_contents};
 pub use layers::Dependencies;
 pub(super) use layers::Graph;
 use object::{Candidate, Found};
-pub use peers::Peers;
+pub use peers::{Listed, Peers};
 use plan::{Circumstances, Decision, Obstacle};
 pub use plan::{HoldReason, WaitReason};
 
 use super::ledger::{Item, Ledger};
-
 use super::{Change, Failure, Inventory, Target};
 use crate::cluster::{Cached, Error, Followed, Propagation, Summary};
 use crate::manifest::{InvalidInventoryId, ObjectId};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Default)]
 pub struct PruneRules<'a> {
     /// Holds every delete, because the build looks like a mistake.
     pub build_is_suspect: bool,
@@ -39,8 +38,6 @@ pub struct PruneRules<'a> {
     pub propagation: Propagation,
     pub layering: Option<Layering>,
     pub peers: Option<&'a Peers>,
-    /// The peers were not asked, as there was nothing to delete. What has come free since waits for the next run.
-    pub is_unsurveyed: bool,
 }
 
 impl PruneRules<'_> {
@@ -97,6 +94,18 @@ pub(super) struct Leaving {
     live: Followed<Summary>,
     finalizers: Vec<String>,
     since: Instant,
+}
+
+/// Stale entries, parted into those that need a read and those whose outcome is known without one.
+pub struct Sifted {
+    candidates: Vec<Candidate>,
+    settled: Pruned,
+}
+
+impl Sifted {
+    pub fn needs_requests(&self) -> bool {
+        !self.candidates.is_empty()
+    }
 }
 
 /// A candidate that was read.
@@ -158,11 +167,6 @@ impl Leaving {
 }
 
 impl Ledger {
-    /// Whether pruning these entries would make any request.
-    pub fn has_prune_work(&self, target: &Target<'_>, stale: &Inventory) -> bool {
-        !self.candidates(target, stale, PruneRules::default(), &mut Pruned::default()).is_empty()
-    }
-
     /// While a watch shows that the next layer must wait: when that wait runs out.
     pub fn layer_deadline(&self, timeout: Duration) -> Option<Instant> {
         let (now, seen) = (Instant::now(), self.leaving.values().filter(|leaving| leaving.is_seen()));
@@ -170,13 +174,17 @@ impl Ledger {
     }
 
     pub async fn prune(&mut self, target: &Target<'_>, stale: &Inventory, rules: PruneRules<'_>) -> Pruned {
-        self.leaving.retain(|id, _| stale.contains_key(id));
-        let mut pruned = Pruned::default();
-        let (mut candidates, since) = (self.candidates(target, stale, rules, &mut pruned), Instant::now());
-        if rules.is_unsurveyed && !candidates.is_empty() {
-            candidates.drain(..).for_each(|candidate| pruned.keep(candidate));
-            self.signals.wake();
-        }
+        let sifted = self.sift(target, stale, rules.layering);
+        self.prune_sifted(target, sifted, rules).await
+    }
+
+    pub async fn prune_sifted(
+        &mut self,
+        target: &Target<'_>,
+        sifted: Sifted,
+        rules: PruneRules<'_>,
+    ) -> Pruned {
+        let (Sifted { candidates, settled: mut pruned }, since) = (sifted, Instant::now());
         let mut entries = self.read(target, candidates, rules, since, &mut pruned).await;
         if entries.is_empty() {
             self.departing_owners.clear();
@@ -204,19 +212,14 @@ impl Ledger {
         pruned
     }
 
-    /// The entries that need a read.
-    fn candidates(
-        &self,
-        target: &Target<'_>,
-        stale: &Inventory,
-        rules: PruneRules<'_>,
-        pruned: &mut Pruned,
-    ) -> Vec<Candidate> {
+    pub fn sift(&mut self, target: &Target<'_>, stale: &Inventory, layering: Option<Layering>) -> Sifted {
+        self.leaving.retain(|id, _| stale.contains_key(id));
+        let mut pruned = Pruned::default();
         self.signals.awaits_rollout.store(false, Ordering::SeqCst);
         let (mut candidates, rollout) = (Vec::new(), std::cell::LazyCell::new(|| self.unfinished_rollout()));
         for (inventory_id, version) in stale.clone() {
             // In layers, one that lingers still holds up what it depends on.
-            let seen = self.leaving.get(&inventory_id).filter(|it| rules.layering.is_none() && it.is_seen());
+            let seen = self.leaving.get(&inventory_id).filter(|it| layering.is_none() && it.is_seen());
             match (target.owner.dialect.read_inventory_id)(&inventory_id) {
                 Ok(id) if let Some(leaving) = seen => {
                     pruned.terminating.insert(id, leaving.finalizers.clone());
@@ -235,7 +238,7 @@ impl Ledger {
             }
             pruned.survivors.insert(inventory_id, version);
         }
-        candidates
+        Sifted { candidates, settled: pruned }
     }
 
     async fn read(
@@ -282,7 +285,8 @@ impl Ledger {
         circumstances: &mut Circumstances,
     ) {
         let (mut doomed, mut containers) = (HashSet::new(), Vec::new());
-        let mut wanted: HashSet<_> = peers.iter().flat_map(|peers| peers.wanted.keys()).cloned().collect();
+        let mut wanted: HashSet<_> =
+            peers.iter().flat_map(|it| it.wanted.keys().chain(it.listed.keys())).cloned().collect();
         for Entry { candidate, found } in entries {
             let Some(Found { live, .. }) = found else { continue };
             let decision = plan::decide(Some(live), circumstances);

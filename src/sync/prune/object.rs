@@ -141,12 +141,13 @@ impl Found {
             dependencies
         });
         let owner = us.dialects().find_map(|dialect| (dialect.read_owner)(metadata));
+        let other_owner = us.dialect.neighbours.iter().find_map(|dialect| (dialect.read_owner)(metadata));
         // A Namespace has some in its spec.
         let lists = [&metadata["finalizers"], &object["spec"]["finalizers"]].map(Value::as_array);
         let finalizers =
             lists.into_iter().flatten().flatten().filter_map(Value::as_str).map(String::from).collect();
         let summary = Summary::new(&kind, object);
-        let live = Live { version, is_ours, terminating: summary.terminating, switches };
+        let live = Live { version, is_ours, other_owner, terminating: summary.terminating, switches };
         Self {
             kind,
             key,
@@ -160,7 +161,7 @@ impl Found {
     }
 
     async fn act(
-        self,
+        mut self,
         target: &Target<'_>,
         decision: Decision,
         rules: PruneRules<'_>,
@@ -170,6 +171,11 @@ impl Found {
             // It may also be released because it is still desired, under another id.
             Decision::Release if !self.live.switches.never_prune => Ok(Outcome::Released),
             Decision::Release => {
+                self.disown(target).await.map_err(|error| Setback::Request("release", error))
+            }
+            Decision::Cede => {
+                let labels = target.owner.dialect.owner_labels.iter().map(|label| (*label, Value::Null));
+                self.disowning.get_or_insert_with(|| json!({"labels": Value::from_iter(labels)}));
                 self.disown(target).await.map_err(|error| Setback::Request("release", error))
             }
             Decision::Hold(reason) => Ok(Outcome::Held(reason)),
@@ -210,6 +216,7 @@ impl Found {
         let (patch, manager) = (json!({"metadata": metadata}), target.owner.dialect.field_manager);
         match target.cluster.client.patch(&self.kind, &self.key, manager, Patch::Merge(&patch)).await {
             Err(error) if error.is_absent(&self.key.name) => Ok(Outcome::Gone),
+            Err(Error::Rehearsal) => Ok(Outcome::Released),
             answer => answer.map(|IgnoredAny| Outcome::Released),
         }
     }

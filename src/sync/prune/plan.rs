@@ -16,6 +16,8 @@ use crate::sync::Switches;
 pub struct Live {
     pub version: Preconditions,
     pub is_ours: bool,
+    /// The owner that another family's marks name.
+    pub other_owner: Option<ObjectId>,
     pub terminating: bool,
     pub switches: Switches,
 }
@@ -40,6 +42,8 @@ pub struct Circumstances {
     pub approved_uids: HashSet<String>,
     /// By UID: the other owners that want these objects.
     pub wanted_by: HashMap<String, ObjectId>,
+    /// By UID: the owners of another family that list these objects.
+    pub listed_by: HashMap<String, Vec<ObjectId>>,
     /// By UID.
     obstacles: HashMap<String, Obstacle>,
 }
@@ -50,6 +54,8 @@ pub enum Decision {
     Forget,
     /// It stays in the cluster, and leaves the inventory.
     Release,
+    /// It loses our marks, stays with an owner of another family, and leaves the inventory.
+    Cede,
     Delete(Preconditions),
     /// It is on its way out, and stays in the inventory until it has gone.
     AwaitTermination,
@@ -159,7 +165,9 @@ impl Circumstances {
 }
 
 pub fn decide(live: Option<&Live>, circumstances: &Circumstances) -> Decision {
-    let Some(Live { version, is_ours, terminating, switches }) = live else { return Decision::Forget };
+    let Some(Live { version, is_ours, other_owner, terminating, switches }) = live else {
+        return Decision::Forget;
+    };
     if !is_ours
         || switches.never_prune
         || switches.ignored
@@ -170,6 +178,14 @@ pub fn decide(live: Option<&Live>, circumstances: &Circumstances) -> Decision {
     // No approval releases this: the object is still in Git.
     if let Some(peer) = circumstances.wanted_by.get(&version.uid).filter(|_| !terminating) {
         return Decision::HandOver(peer.clone());
+    }
+    // The object itself decides between two that drop it at once: only one can take its marks off the version
+    // that has both. The other finds its own alone, and deletes it once no other inventory lists it.
+    if let Some(owners @ [first, ..]) = circumstances.listed_by.get(&version.uid).map(Vec::as_slice)
+        && !terminating
+    {
+        let is_marked = other_owner.as_ref().is_some_and(|owner| owners.contains(owner));
+        return if is_marked { Decision::Cede } else { Decision::HandOver(first.clone()) };
     }
     let may_hold = !circumstances.approved_uids.contains(&version.uid);
     match circumstances.obstacles.get(&version.uid) {
@@ -212,7 +228,7 @@ mod tests {
 
     fn ours(uid: &str) -> Live {
         let version = Preconditions { uid: uid.into(), resource_version: "7".into() };
-        Live { version, is_ours: true, terminating: false, switches: Switches::default() }
+        Live { version, is_ours: true, other_owner: None, terminating: false, switches: Switches::default() }
     }
 
     #[test]

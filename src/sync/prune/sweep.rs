@@ -149,7 +149,9 @@ fn graph_of(entries: &[Entry], circumstances: &mut Circumstances) -> Graph {
         if let Some(problem) = found.dependencies.problem.clone().or(cycle) {
             circumstances.obstruct(&found.live, Obstacle::OutOfOrder(problem));
         }
-        if graph.is_in_cycle(index) && plan::decide(Some(&found.live), circumstances) == Decision::Release {
+        let is_left =
+            || matches!(plan::decide(Some(&found.live), circumstances), Decision::Release | Decision::Cede);
+        if graph.is_in_cycle(index) && is_left() {
             hold_all_needed_by(entry, entries, circumstances);
         }
     }

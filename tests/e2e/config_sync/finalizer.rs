@@ -227,7 +227,11 @@ async fn nothing_happens_until_whatever_syncs_has_stopped() {
     let mut manager =
         Manager::new(lockstep::cluster::Cluster::new(client), Default::default(), Default::default());
     let syncers = Syncers::default();
-    rsync_finalizer::register(&mut manager, &Default::default(), &syncers);
+    rsync_finalizer::register(
+        &mut manager,
+        &lockstep::controllers::Options::default().kustomization,
+        &syncers,
+    );
     let _running = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(manager.run()));
 
     let members = [config_map("early", "1"), config_map("late", "1")];

@@ -298,3 +298,35 @@ async fn an_ancestor_that_cannot_be_built_and_a_failed_read_of_variables_delete_
     old.failure("PruneFailed", "cannot read the variables or keys of 'default/new'").await;
     assert!(rig.is_intact(&data).await && rig.is_intact(&moving).await);
 }
+
+#[tokio::test]
+async fn runs_that_prune_together_share_one_look_at_their_peers_and_miss_no_change() {
+    const APPS: usize = 12;
+    let rig = Rig::start().await;
+    let names = Vec::from_iter((0..APPS).map(|index| format!("app-{index}")));
+    let objects = Vec::from_iter(names.iter().map(|name| [config_map(name, "1")]));
+    let revision =
+        rig.commit_folders(&Vec::from_iter(names.iter().zip(&objects).map(|(a, b)| (&**a, &b[..])))).await;
+    for name in &names {
+        rig.create(name, json!({})).await.ready_at(&revision).await;
+    }
+    let variables = json!({"substituteFrom": [{"kind": "ConfigMap", "name": "variables"}]});
+    rig.cluster.apply(config_map("variables", "app-0")).await;
+    rig.commit_objects("taker", &[config_map("${k}", "1")]).await;
+    rig.create("taker", json!({"suspend": true, "postBuild": variables})).await;
+    // Each look at the peers reviews this one's right to create its child.
+    rig.create("tenant", json!({"suspend": true, "serviceAccountName": "nobody"})).await;
+    rig.commit_objects("tenant", &[kustomization("ghost", json!({"path": "app-1"}))]).await;
+
+    rig.requests();
+    let revision = rig.commit_folders(&Vec::from_iter(names.iter().map(|name| (&**name, &[][..])))).await;
+    for (index, name) in names.iter().enumerate() {
+        assert_eq!(inventory(&rig.app(name).ready_at(&revision).await).len(), usize::from(index == 0));
+    }
+    let looks = rig.requests().iter().filter(|it| it.resource == "selfsubjectaccessreviews").count();
+    assert!((1..APPS).contains(&looks), "{looks}");
+
+    rig.cluster.apply(config_map("variables", "other")).await;
+    rig.app("taker").patch(json!({"spec": {"interval": "2h"}})).await;
+    rig.until_gone(&objects[0][0]).await;
+}

@@ -2,7 +2,7 @@
 
 use std::slice::from_ref;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::rig::*;
 
@@ -98,4 +98,28 @@ async fn overlapping_kustomizations_come_to_rest() {
         Some(rig.requests()).filter(|requests| !requests.is_empty()).map_or(Ok(()), Err)
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_rival_whose_token_has_expired_still_wants_its_objects() {
+    let (rig, data) = (Rig::start().await, claim("data"));
+    let mut kubeconfig: Value =
+        serde_json::from_slice(&std::fs::read(rig.cluster.plane.kubeconfig()).unwrap()).unwrap();
+    let store = async |name, kubeconfig: &Value| {
+        let fields = json!({"stringData": {"value": kubeconfig.to_string()}});
+        rig.cluster.apply(object("v1", "Secret", name, fields)).await;
+        json!({"kubeConfig": {"secretRef": {"name": name}}})
+    };
+    rig.commit_objects("far", from_ref(&data)).await;
+    let revision = rig.pin_source("elsewhere").await;
+    let spec = with(store("far", &kubeconfig).await, json!({"sourceRef": {"name": "elsewhere"}}));
+    let far = rig.create("far", spec).await;
+    far.ready_at(&revision).await;
+    far.patch(json!({"spec": {"suspend": true}})).await;
+    let near = rig.deploy("near", store("near", &kubeconfig).await, from_ref(&data)).await;
+
+    kubeconfig["users"][0]["user"]["token"] = "expired".into();
+    store("far", &kubeconfig).await;
+    assert_eq!(inventory(&near.update(&[]).await), ["default_data__PersistentVolumeClaim"]);
+    assert!(rig.is_intact(&data).await);
 }

@@ -1,5 +1,4 @@
-//! Builds of peers, shared by all who ask. When one commit makes every Kustomization prune, each is
-//! built once, not once per neighbour.
+//! Builds of peers, shared by all who ask.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,16 +7,16 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::outline::Outline;
 use crate::api::kustomization::KustomizationSpec;
 use crate::cluster::Key;
 use crate::controllers::kustomization::memory::CacheEntry;
 use crate::controllers::kustomization::problem::Problem;
 use crate::controllers::kustomization::{Kustomizations, references};
-use crate::render::Rendered;
 use crate::source::ArtifactTree;
 
-/// How long a result stands without another look at its variables and keys.
-const FRESH_FOR: Duration = Duration::from_secs(2);
+/// How long a result stands without another look at what nothing tells us of: variables, rights and remote bases.
+pub const FRESH_FOR: Duration = Duration::from_secs(2);
 const KEPT_FOR: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
@@ -26,18 +25,28 @@ pub struct PeerBuilds(Mutex<HashMap<Key, (Instant, SharedSlot)>>);
 /// Locked while it is built.
 type SharedSlot = Arc<tokio::sync::Mutex<Slot>>;
 
+#[derive(Default)]
 struct Slot {
-    /// Apart from the peer's own entry, which may be for another spec or artifact.
-    cache_entry: CacheEntry,
     keys: Option<references::Keys>,
     last: Option<Last>,
+    /// The renderer remembers a failure, and a build that has outrun its deadline.
+    failure: Option<CacheEntry>,
+}
+
+/// What decides which objects a Kustomization renders.
+#[derive(PartialEq)]
+pub struct Recipe {
+    pub spec: Arc<KustomizationSpec>,
+    pub digest: String,
+    /// The versions of the objects that hold its variables.
+    pub variables: Vec<Option<String>>,
 }
 
 struct Last {
-    spec: KustomizationSpec,
-    digest: String,
-    at: Instant,
-    build: Arc<Rendered>,
+    recipe: Recipe,
+    /// Set if it follows a remote base.
+    expiry: Option<Instant>,
+    outline: Arc<Outline>,
 }
 
 impl PeerBuilds {
@@ -45,31 +54,30 @@ impl PeerBuilds {
         &self,
         controller: &Kustomizations,
         key: &Key,
-        spec: &KustomizationSpec,
-        digest: &str,
+        recipe: Recipe,
         tree: Arc<ArtifactTree>,
-    ) -> Result<Arc<Rendered>, Problem> {
-        let slot = self.slot(controller, key);
+    ) -> Result<Arc<Outline>, Problem> {
+        let slot = self.slot(key);
         let mut slot = slot.lock().await;
-        let is_fresh =
-            |last: &&Last| last.at.elapsed() < FRESH_FOR && last.digest == digest && last.spec == *spec;
-        if let Some(last) = slot.last.as_ref().filter(is_fresh) {
-            return Ok(last.build.clone());
+        let stands = |last: &&Last| last.recipe == recipe && last.expiry.is_none_or(|it| Instant::now() < it);
+        if let Some(last) = slot.last.as_ref().filter(stands) {
+            return Ok(last.outline.clone());
         }
-
-        let request = references::request(controller, key, spec, &mut slot.keys).await?;
-        let build = controller
-            .renderer
-            .render(&slot.cache_entry.key, tree, &request)
-            .await
-            .map_err(Problem::Build)?;
-        slot.last = Some(Last {
-            spec: spec.clone(),
-            digest: digest.into(),
-            at: Instant::now(),
-            build: build.clone(),
-        });
-        Ok(build)
+        let request = references::request(controller, key, &recipe.spec, &mut slot.keys).await?;
+        // One build serves the peer's own run too, if that makes the same request. Keyrings never compare equal.
+        let is_shared = request.keyring.is_none()
+            && controller.directory.get(key).is_some_and(|live| live.spec == recipe.spec)
+            && controller.renderer.remembers(&key.to_string());
+        let cache_key = if is_shared { key.to_string() } else { format!("peer {key}") };
+        if !is_shared && slot.failure.is_none() {
+            slot.failure = Some(CacheEntry { renderer: controller.renderer.clone(), key: cache_key.clone() });
+        }
+        let build = controller.renderer.render(&cache_key, tree, &request).await.map_err(Problem::Build)?;
+        slot.failure = None;
+        let (outline, expiry) =
+            (Arc::new(Outline::of(&build)), build.follows_remote.then(|| Instant::now() + FRESH_FOR));
+        slot.last = Some(Last { recipe, expiry, outline: outline.clone() });
+        Ok(outline)
     }
 
     pub fn forget_unused(&self, exists: impl Fn(&Key) -> bool) {
@@ -78,14 +86,10 @@ impl PeerBuilds {
             .retain(|key, (used, _)| used.elapsed() < if exists(key) { KEPT_FOR } else { FRESH_FOR });
     }
 
-    fn slot(&self, controller: &Kustomizations, key: &Key) -> SharedSlot {
-        let mut slots = self.0.lock();
-        let (used, slot) = slots.entry(key.clone()).or_insert_with(|| {
-            let cache_entry =
-                CacheEntry { renderer: controller.renderer.clone(), key: format!("peer {key}") };
-            (Instant::now(), Arc::new(Slot { cache_entry, keys: None, last: None }.into()))
-        });
-        *used = Instant::now();
+    fn slot(&self, key: &Key) -> SharedSlot {
+        let (mut slots, now) = (self.0.lock(), Instant::now());
+        let (used, slot) = slots.entry(key.clone()).or_insert_with(|| (now, Arc::default()));
+        *used = now;
         slot.clone()
     }
 }

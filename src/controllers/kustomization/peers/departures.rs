@@ -1,22 +1,22 @@
 //! The order in which Kustomizations go when several do: dependants first, so that an operator is
 //! still there to release its resources, and each before its Namespace and its access.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use super::directory::Neighbour;
-use super::{Survey, parsed};
+use super::Survey;
+use super::directory::{Link, Neighbour};
 use crate::api::conditions::PRUNE_WAITING;
 use crate::api::kustomization::KustomizationStatus;
 use crate::api::names::{FINALIZER, KUSTOMIZE_GROUP};
-use crate::cluster::{Key, LOCAL};
+use crate::cluster::{Key, LOCAL, Whole};
 use crate::controllers::kustomization::finalize::deletes_objects;
 use crate::controllers::kustomization::{FLUX, dependencies, destination};
 use crate::manifest::ObjectId;
-use crate::sync::{Inventory, Peers};
+use crate::sync::Peers;
 
 /// A child that is being deleted keeps the access that it needs for that for our timeout, and at most this
 /// long. A tenant can make its deletion last for ever.
@@ -36,20 +36,20 @@ pub struct Dependants {
 impl Survey<'_> {
     /// The dependants that are going too. Never an ancestor or a member of our cycle: those may be waiting for us.
     pub async fn leaving_dependants(&mut self) -> Dependants {
-        let (own, live, mut dependants) = (self.pass.key(), self.live.clone(), Dependants::default());
+        let (own, live, mut dependants) = (self.pass.key(), self.live, Dependants::default());
         let edges = |key: &Key| {
-            live.get(key).map(|it| dependencies::keys(key, &it.spec().depends_on)).unwrap_or_default()
+            live.get(key).map(|it| dependencies::keys(key, &it.spec.depends_on)).unwrap_or_default()
         };
         let lineage = self.lineage(own);
-        for (key, other) in
-            live.all.iter().filter(|(key, _)| edges(key).contains(own) && !lineage.contains(key))
-        {
-            if dependencies::cycle_through(key, own, edges).is_some() {
+        for key in live.all_with(Link::DependsOn(own)) {
+            let key = &*key;
+            let Some(other) = self.pass.siblings().last_shown(key) else { continue };
+            if lineage.contains(key) || dependencies::cycle_through(key, own, edges).is_some() {
                 continue;
             }
-            if other.is_being_deleted() {
-                let is_at_work = other.object.metadata.finalizers.iter().any(|it| it == FINALIZER)
-                    && !awaits_other_owners(other);
+            if other.metadata.deletion_timestamp.is_some() {
+                let is_at_work = other.metadata.finalizers.iter().any(|it| it == FINALIZER)
+                    && !awaits_other_owners(&other);
                 dependants.leaving.extend(is_at_work.then(|| self.id(key)));
                 continue;
             }
@@ -64,12 +64,13 @@ impl Survey<'_> {
 
     /// Whether something that we or an ancestor depend on is going too, and so waits for our objects to go.
     pub async fn is_dependency_leaving(&mut self) -> bool {
-        let (live, lineage) = (self.live.clone(), self.lineage(self.pass.key()));
-        for (key, going) in lineage.iter().filter_map(|key| Some((key, live.get(key)?))) {
+        let (live, lineage) = (self.live, self.lineage(self.pass.key()));
+        for key in &lineage {
+            let Some(going) = live.get(key) else { continue };
             if key != self.pass.key() && !going.is_being_deleted() {
                 break;
             }
-            for dependency in dependencies::keys(key, &going.spec().depends_on) {
+            for dependency in dependencies::keys(key, &going.spec.depends_on) {
                 if self.is_leaving(&dependency).await {
                     return true;
                 }
@@ -80,18 +81,19 @@ impl Survey<'_> {
 
     /// Whether it is being deleted, or an ancestor is about to see to that.
     async fn is_leaving(&mut self, key: &Key) -> bool {
-        let (live, lineage) = (self.live.clone(), self.lineage(key));
+        let (live, lineage) = (self.live, self.lineage(key));
         for (index, key) in lineage.iter().enumerate() {
-            let Some(it) = live.get(key).filter(|it| index == 0 || deletes_objects(it.spec())) else { break };
+            let Some(it) = live.get(key).filter(|it| index == 0 || deletes_objects(&it.spec)) else { break };
             if it.is_being_deleted() {
                 return true;
             }
-            let parent = lineage.get(index + 1).and_then(|key| Some((key, live.get(key)?.spec())));
-            let Some((parent, spec)) = parent.filter(|_| !is_protected(it)) else { break };
+            let parent = lineage.get(index + 1).and_then(|key| Some((key, live.get(key)?.spec.clone())));
+            let is_protected = self.pass.siblings().last_shown(key).is_some_and(|it| is_protected(&it));
+            let Some((parent, spec)) = parent.filter(|_| !is_protected) else { break };
             if spec.prune
                 && !spec.suspend
-                && let Some(build) = self.build(parent, spec).await
-                && !build.objects.iter().any(|object| object.id == self.id(key))
+                && let Some(build) = self.build(parent, &spec).await
+                && !build.contains(&self.id(key))
             {
                 return true;
             }
@@ -99,50 +101,49 @@ impl Survey<'_> {
         false
     }
 
-    pub(super) fn order_children(&self, stale: &Inventory, peers: &mut Peers) {
-        let stale = Vec::from_iter(parsed(stale).filter(|_| self.address == LOCAL));
+    pub(super) fn order_children(&self, stale: &[ObjectId], peers: &mut Peers) {
+        let stale = HashSet::<_>::from_iter(stale.iter().filter(|_| self.cluster.address() == LOCAL));
         let keys = stale.iter().filter(|id| id.is(KUSTOMIZE_GROUP, "Kustomization"));
         let keys = keys.map(|id| Key::new(&id.namespace, &id.name));
-        let children: HashMap<_, _> =
+        let children: BTreeMap<_, _> =
             keys.filter_map(|key| self.live.get(&key).map(|it| (key, it))).collect();
         let edges =
-            children.iter().map(|(key, it)| (key.clone(), dependencies::keys(key, &it.spec().depends_on)));
+            children.iter().map(|(key, it)| (key.clone(), dependencies::keys(key, &it.spec.depends_on)));
         peers.child_ranks =
             ranks(&edges.collect()).into_iter().map(|(key, rank)| (self.id(&key), rank)).collect();
         for (key, child) in children.iter().filter(|(key, _)| *key != self.pass.key()) {
-            for id in stale.iter().filter(|id| self.is_needed_by(key, child, id)) {
-                peers.needed_by_children.entry(id.clone()).or_default().push(self.id(key));
+            let access = match child.spec.kube_config.as_ref().and_then(destination::holder) {
+                // Deleting this would revoke nothing, and the child could never finish.
+                Some((is_secret, name)) => Some((if is_secret { "Secret" } else { "ConfigMap" }, name)),
+                None => self.account_in_grace(child).map(|name| ("ServiceAccount", name)),
+            };
+            peers
+                .children_with_roles
+                .extend(matches!(access, Some(("ServiceAccount", _))).then(|| self.id(key)));
+            let access = access.map(|(kind, name)| ObjectId::new("", kind, &key.namespace, name));
+            let needed = access.into_iter().chain([ObjectId::new("", "Namespace", "", &key.namespace)]);
+            for id in needed.filter(|id| stale.contains(id)) {
+                peers.needed_by_children.entry(id).or_default().push(self.id(key));
             }
         }
-        peers.needed_by_children.values_mut().for_each(|children| children.sort());
     }
 
-    fn is_needed_by(&self, key: &Key, child: &Neighbour, id: &ObjectId) -> bool {
-        let is_its = |kind, name| id.is("", kind) && id.namespace == key.namespace && id.name == name;
-        let account = self.controller.service_account(child.spec());
-        let is_in_grace = || {
-            let grace = self.pass.spec.effective_timeout().min(LONGEST_ACCESS_GRACE);
-            let since = child.object.metadata.deletion_timestamp.as_ref().and_then(|time| time.parse().ok());
-            since.is_none_or(|since| Timestamp::now().duration_since(since).unsigned_abs() < grace)
-        };
-        let is_access = match child.spec().kube_config.as_ref().and_then(destination::holder) {
-            // Deleting this would revoke nothing, and the child could never finish.
-            Some((is_secret, name)) => is_its(if is_secret { "Secret" } else { "ConfigMap" }, name),
-            None => {
-                account.is_some_and(|name| id.is_rbac() || is_its("ServiceAccount", name)) && is_in_grace()
-            }
-        };
-        is_access || (id.is("", "Namespace") && id.name == key.namespace)
+    fn account_in_grace<'c>(&'c self, child: &'c Neighbour) -> Option<&'c str> {
+        let grace = self.pass.spec.effective_timeout().min(LONGEST_ACCESS_GRACE);
+        let since = child.deleted_at.as_ref().and_then(|time| time.parse().ok());
+        let is_in_grace =
+            since.is_none_or(|since| Timestamp::now().duration_since(since).unsigned_abs() < grace);
+        self.controller.service_account(&child.spec).filter(|_| is_in_grace)
     }
 }
 
-fn awaits_other_owners(other: &Neighbour) -> bool {
-    let status = other.object.status::<KustomizationStatus>().unwrap_or_default();
+fn awaits_other_owners(other: &Whole) -> bool {
+    let status = other.status::<KustomizationStatus>().unwrap_or_default();
     status.conditions.get(PRUNE_WAITING).is_some_and(|condition| condition.reason == AWAITING_OTHER_OWNERS)
 }
 
-fn is_protected(other: &Neighbour) -> bool {
-    let metadata = &other.object.metadata;
+fn is_protected(other: &Whole) -> bool {
+    let metadata = &other.metadata;
     let switches =
         (FLUX.read_switches)(&json!({"labels": metadata.labels, "annotations": metadata.annotations}));
     switches.never_prune || switches.ignored

@@ -1,28 +1,33 @@
-//! What other Kustomizations want, so that an object which moves between them is not deleted on the
-//! way. It builds them itself, and so waits for no other run.
+//! What other owners want, so that an object which moves to one is not deleted on the way. It builds
+//! the other Kustomizations itself, and so waits for no other run.
 
 mod builds;
 mod departures;
 mod directory;
+mod family;
+mod outline;
 mod relatives;
 mod rivals;
 mod vigil;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use builds::PeerBuilds;
+use builds::Recipe;
 pub use departures::AWAITING_OTHER_OWNERS;
 pub use directory::Directory;
-use directory::Neighbours;
+use directory::Link;
+pub use family::Families;
+use outline::Outline;
 pub use rivals::Rival;
 pub use vigil::Vigil;
 
 use super::problem::Problem;
-use super::{Kustomizations, Pass, destination, source};
-use crate::api::kustomization::KustomizationSpec;
-use crate::api::{Artifact, names};
-use crate::cluster::{Cluster, Key, LOCAL};
+use super::{Kustomizations, Pass, destination, references, source};
+use crate::api::Artifact;
+use crate::api::kustomization::{KustomizationSpec, VariableSourceKind};
+use crate::cluster::{Cluster, Key, LOCAL, View};
 use crate::manifest::ObjectId;
 use crate::render::Rendered;
 use crate::source::ArtifactTree;
@@ -35,12 +40,14 @@ const GENERATIONS: usize = 16;
 pub struct Survey<'a> {
     controller: &'a Kustomizations,
     pass: &'a Pass,
-    /// Of the cluster that we apply to.
-    address: &'a str,
-    live: Arc<Neighbours<'a>>,
-    artifacts: HashMap<source::Name, Option<Artifact>>,
-    /// By URL and digest, so that each is fetched, or fails, once.
-    trees: HashMap<[String; 2], Option<Arc<ArtifactTree>>>,
+    /// The one that we apply to.
+    cluster: &'a Cluster,
+    live: &'a Directory,
+    artifacts: HashMap<source::Name, Option<Arc<Artifact>>>,
+    /// So that each is fetched, or fails, once.
+    trees: HashMap<source::Name, Option<Arc<ArtifactTree>>>,
+    /// The versions of the ConfigMaps and Secrets that builds take variables from.
+    variables: HashMap<(bool, Key), Option<String>>,
     /// Why a source, a reference or a right could not be read. That is not the same as its absence.
     unanswered: Option<String>,
 }
@@ -53,21 +60,14 @@ impl<'a> Survey<'a> {
         cluster: &'a Cluster,
         artifact: Option<&Artifact>,
     ) -> Result<Self, Problem> {
-        let live =
-            Arc::new(controller.directory.read(pass).ok_or_else(|| cannot_tell("their watch is down"))?);
-        controller.peer_builds.forget_unused(|key| live.get(key).is_some());
+        let live = &controller.directory;
+        if !live.catch_up(pass.siblings()) {
+            return Err(cannot_tell("other Kustomizations", "their watch is down"));
+        }
         // An object moves in one commit, so those of our source are built at ours, whatever has come since.
-        let own_source = source::name(&pass.key().namespace, &pass.spec.source_ref);
-        let artifacts = artifact.map(|artifact| (own_source, Some(artifact.clone()))).into_iter().collect();
-        Ok(Self {
-            controller,
-            pass,
-            address: cluster.address(),
-            live,
-            artifacts,
-            trees: HashMap::new(),
-            unanswered: None,
-        })
+        let own = artifact.map(|it| (source_of(pass.key(), &pass.spec), Some(Arc::new(it.clone()))));
+        let (artifacts, (trees, variables, unanswered)) = (own.into_iter().collect(), Default::default());
+        Ok(Self { controller, pass, cluster, live, artifacts, trees, variables, unanswered })
     }
 
     /// What the others mean for entries that have left `build`.
@@ -76,29 +76,55 @@ impl<'a> Survey<'a> {
         build: Option<&Arc<Rendered>>,
         stale: &Inventory,
     ) -> Result<Peers, Problem> {
-        let (mut peers, relatives) = self.ask_relatives(build, stale).await;
-        for rival in self.rivals(stale, |key| !relatives.contains(key)).await {
+        let family = self.family(build.map(|build| Outline::of(build).into())).await;
+        let mut peers = self.consult(&family, stale);
+        for rival in self.rivals(stale, |key| !family.members.contains_key(key)).await {
             let is_same_identity = self.live.get(&rival.key).is_some_and(|it| {
-                self.is_our_identity(&rival.key, it.spec(), self.identity(&rival.key, it.spec()).as_ref())
+                self.is_our_identity(&rival.key, &it.spec, self.identity(&rival.key, &it.spec).as_ref())
             });
             let wanted = rival.wanted.into_iter().filter(|id| is_same_identity || !grants_access(id));
             peers.wanted.extend(wanted.map(|id| (id, self.id(&rival.key))));
         }
-        self.order_children(stale, &mut peers);
-        self.unanswered.as_ref().map_or(Ok(peers), |cause| Err(cannot_tell(cause)))
+        if let Some(cause) = &self.unanswered {
+            return Err(cannot_tell("other Kustomizations", cause));
+        }
+        let stale = Vec::from_iter(parsed(stale));
+        self.order_children(&stale, &mut peers);
+        let reader = if self.cluster.address() == LOCAL { &self.controller.cluster } else { self.cluster };
+        let listed = self.controller.rsync_inventories.listing(reader, &stale).await;
+        peers.listed = listed.map_err(|error| cannot_tell("RootSyncs and RepoSyncs", &error.to_string()))?;
+        Ok(peers)
     }
 
     fn id(&self, key: &Key) -> ObjectId {
         self.pass.siblings().kind().id(key)
     }
 
+    fn version_shown(&self, key: &Key) -> Option<u64> {
+        self.pass.siblings().last_shown(key)?.version()
+    }
+
+    /// The one that our labels name.
+    fn parent(&self) -> Option<Key> {
+        self.live.get(self.pass.key())?.parent.clone()
+    }
+
     /// It and its ancestors. Anyone can write a parent's labels on a Kustomization, but not the parent's inventory.
     fn lineage(&self, key: &Key) -> Vec<Key> {
         let parent = |key: &Key| {
-            let parent = self.live.get(key)?.parent().filter(|parent| parent != key)?;
-            self.live.lists(self.live.get(&parent)?, &self.id(key).to_inventory_id()).then_some(parent)
+            let parent = self.live.get(key)?.parent.clone().filter(|parent| parent != key)?;
+            self.live.has(&parent, Link::Lists(&self.id(key).to_inventory_id())).then_some(parent)
         };
         std::iter::successors(Some(key.clone()), parent).take(GENERATIONS).collect()
+    }
+
+    /// Ours, and then those of our ancestors.
+    fn sources(&self) -> Vec<source::Name> {
+        let ancestors = self.lineage(self.pass.key()).into_iter().skip(1);
+        let mut sources = vec![source_of(self.pass.key(), &self.pass.spec)];
+        sources.extend(ancestors.filter_map(|key| Some(source_of(&key, &self.live.get(&key)?.spec))));
+        sources.dedup();
+        sources
     }
 
     /// The ServiceAccount that it acts as.
@@ -115,14 +141,15 @@ impl<'a> Survey<'a> {
 
     /// One whose cluster cannot be told counts, if ours is remote too.
     async fn applies_to_our_cluster(&self, key: &Key, spec: &KustomizationSpec) -> bool {
-        if spec.kube_config.is_none() || self.address == LOCAL {
-            return spec.kube_config.is_none() && self.address == LOCAL;
+        let address = self.cluster.address();
+        if spec.kube_config.is_none() || address == LOCAL {
+            return spec.kube_config.is_none() && address == LOCAL;
         }
-        let live = self.live.get(key).filter(|live| live.spec().kube_config == spec.kube_config);
-        match live.and_then(|live| live.object.metadata.annotations.get(names::CLUSTER)) {
-            Some(recorded) if recorded != LOCAL => recorded == self.address,
+        let live = self.live.get(key).filter(|live| live.spec.kube_config == spec.kube_config);
+        match live.as_ref().and_then(|live| live.cluster.as_deref()) {
+            Some(recorded) if recorded != LOCAL => recorded == address,
             _ => (destination::connect(self.controller, key, spec).await.ok())
-                .is_none_or(|cluster| cluster.address() == self.address),
+                .is_none_or(|cluster| cluster.address() == address),
         }
     }
 
@@ -131,45 +158,69 @@ impl<'a> Survey<'a> {
             && source::key(&key.namespace, &spec.source_ref).namespace != key.namespace
     }
 
-    async fn artifact(&mut self, key: &Key, spec: &KustomizationSpec) -> Option<Artifact> {
-        let name = source::name(&key.namespace, &spec.source_ref);
-        if let Some(proposal) = &self.controller.proposal {
-            return proposal.artifact(&name);
+    async fn artifact(&mut self, name: &source::Name) -> Option<Arc<Artifact>> {
+        if !self.artifacts.contains_key(name) {
+            let answer = match &self.controller.proposal {
+                Some(proposal) => Ok(proposal.artifact(name)),
+                None => source::fetch_artifact(&self.controller.cluster, name).await,
+            };
+            if let Err(error) = &answer {
+                let (kind, key) = (name.0.as_str(), &name.1);
+                self.unanswered.get_or_insert_with(|| format!("cannot read {kind} '{key}': {error}"));
+            }
+            self.artifacts.insert(name.clone(), answer.unwrap_or_default().map(Arc::new));
         }
-        if !self.artifacts.contains_key(&name) {
-            let answer = source::fetch_artifact(&self.controller.cluster, &name).await;
-            let failure = answer
-                .as_ref()
-                .err()
-                .map(|error| format!("cannot read {} '{}': {error}", name.0.as_str(), name.1));
-            self.unanswered = self.unanswered.take().or(failure);
-            self.artifacts.insert(name.clone(), answer.unwrap_or_default());
-        }
-        self.artifacts[&name].clone()
+        self.artifacts[name].clone()
     }
 
     /// `None` if it has no artifact or fails to build, or if a misspelt key may have emptied its build.
-    async fn build(&mut self, key: &Key, spec: &KustomizationSpec) -> Option<Arc<Rendered>> {
-        let artifact = self.artifact(key, spec).await?;
-        let location = [&artifact.url, &artifact.digest].map(String::clone);
-        if !self.trees.contains_key(&location) {
-            let tree = self.controller.artifacts.tree(&artifact.url, &artifact.digest).await.ok();
-            self.trees.insert(location.clone(), tree);
+    async fn build(&mut self, key: &Key, spec: &Arc<KustomizationSpec>) -> Option<Arc<Outline>> {
+        let (controller, source) = (self.controller, source_of(key, spec));
+        let artifact = self.artifact(&source).await?;
+        if !self.trees.contains_key(&source) {
+            let tree = controller.artifacts.tree(&artifact.url, &artifact.digest).await.ok();
+            self.trees.insert(source.clone(), tree);
         }
-        let tree = self.trees[&location].clone()?;
-        let outcome =
-            self.controller.peer_builds.of(self.controller, key, spec, &artifact.digest, tree).await;
-        if let Err(Problem::Unanswered(_)) = outcome {
+        let tree = self.trees[&source].clone()?;
+        let outcome = match self.variable_versions(key, spec).await {
+            Ok(variables) => {
+                let recipe = Recipe { spec: spec.clone(), digest: artifact.digest.clone(), variables };
+                controller.peer_builds.of(controller, key, recipe, tree).await
+            }
+            Err(problem) => Err(problem),
+        };
+        if let Err(Problem::Reference { is_unanswered: true, .. }) = outcome {
             // Its own message would name an object of a namespace that may not be ours.
             self.unanswered.get_or_insert_with(|| format!("cannot read the variables or keys of '{key}'"));
         }
-        let build = outcome.ok()?;
-        (build.root_lists_resources || build.unknown_root_keys.is_empty()).then_some(build)
+        outcome.ok().filter(|outline| !outline.is_doubtful)
+    }
+
+    /// Many Kustomizations name the same few objects, and each is read once.
+    async fn variable_versions(
+        &mut self,
+        key: &Key,
+        spec: &KustomizationSpec,
+    ) -> Result<Vec<Option<String>>, Problem> {
+        let mut versions = Vec::new();
+        for holder in spec.post_build.as_ref().map_or(&[][..], |it| &it.substitute_from) {
+            let name = (holder.kind == VariableSourceKind::Secret, Key::new(&key.namespace, &holder.name));
+            if !self.variables.contains_key(&name) {
+                let version = references::version(&self.controller.cluster.client, name.0, &name.1).await?;
+                self.variables.insert(name.clone(), version);
+            }
+            versions.push(self.variables[&name].clone());
+        }
+        Ok(versions)
     }
 }
 
-fn cannot_tell(cause: &str) -> Problem {
-    let message = format!("cannot tell what other Kustomizations want: {cause}");
+fn source_of(key: &Key, spec: &KustomizationSpec) -> source::Name {
+    source::name(&key.namespace, &spec.source_ref)
+}
+
+fn cannot_tell(owners: &str, cause: &str) -> Problem {
+    let message = format!("cannot tell what {owners} want: {cause}");
     Problem::Prune(vec![Failure { message, transient: true }])
 }
 
@@ -178,25 +229,6 @@ pub fn grants_access(id: &ObjectId) -> bool {
     id.is_rbac() || id.is("", "ServiceAccount")
 }
 
-fn parsed(inventory: &Inventory) -> impl Iterator<Item = ObjectId> {
+pub fn parsed(inventory: &Inventory) -> impl Iterator<Item = ObjectId> {
     inventory.keys().filter_map(|id| ObjectId::from_inventory_id(id).ok())
-}
-
-/// The ids of an inventory, to be found by those of manifests.
-struct Entries {
-    ids: HashSet<ObjectId>,
-    names: HashSet<String>,
-}
-
-impl Entries {
-    fn of(ids: impl Iterator<Item = ObjectId>) -> Self {
-        let ids: HashSet<_> = ids.collect();
-        Self { names: ids.iter().map(|id| id.name.clone()).collect(), ids }
-    }
-
-    /// A manifest may give a cluster-scoped object a namespace.
-    fn find(&self, id: &ObjectId) -> Option<&ObjectId> {
-        let cluster_scoped = || self.ids.get(&ObjectId { namespace: String::new(), ..id.clone() });
-        self.names.contains(&id.name).then(|| self.ids.get(id).or_else(cluster_scoped))?
-    }
 }

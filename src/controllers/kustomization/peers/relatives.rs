@@ -4,46 +4,51 @@
 //!
 //! Those with the source of an ancestor are built too, since one may be about to create a relative.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::directory::Declared;
-use super::{AWAITING_OTHER_OWNERS, Entries, Survey, grants_access, parsed};
+use super::directory::Link;
+use super::family::Family;
+use super::outline::Outline;
+use super::{AWAITING_OTHER_OWNERS, Survey, source_of};
 use crate::api::conditions::{PRUNE_HELD, PRUNE_WAITING};
 use crate::api::kustomization::KustomizationSpec;
-use crate::api::names::KUSTOMIZE_GROUP;
-use crate::cluster::Key;
+use crate::cluster::{Key, LOCAL};
 use crate::controllers::kustomization::source;
-use crate::manifest::ObjectId;
-use crate::render::Rendered;
-use crate::sync::{Inventory, Peers};
 
-struct Relative {
-    spec: KustomizationSpec,
+pub struct Relative {
+    pub spec: Arc<KustomizationSpec>,
     /// The ServiceAccount that it acts as, or that would have to create it.
-    identity: Option<Key>,
+    pub identity: Option<Key>,
     /// One for the local cluster matters even if ours is another, since it may render one for ours.
-    is_for_our_cluster: bool,
+    pub is_for_our_cluster: bool,
     /// If not, it only shares a source with an ancestor, and its failing to build holds nothing
     /// unless it is that ancestor.
-    is_close: bool,
-    wish: Wish,
+    pub is_close: bool,
+    pub wish: Wish,
 }
 
-enum Wish {
-    Build(Arc<Rendered>),
-    Stored(Vec<ObjectId>),
-    Unknown,
+pub enum Wish {
+    Build(Arc<Outline>),
+    /// What its inventory lists.
+    Stored,
+    /// With the version that the watch showed of it before this was found.
+    Unknown(Option<u64>),
 }
 
-struct Family<'s, 'a> {
+pub enum Standpoint {
+    /// We count like any other.
+    Shared,
+    /// With our build, unless we are being deleted.
+    Own(Option<Arc<Outline>>),
+}
+
+struct Gathering<'s, 'a> {
     survey: &'s mut Survey<'a>,
-    own_build: Option<&'s Arc<Rendered>>,
-    /// Ours, and then those of our ancestors.
+    standpoint: Standpoint,
     sources: Vec<source::Name>,
-    members: BTreeMap<Key, Relative>,
-    /// The Kustomizations that a build holds.
-    rendered: HashSet<Key>,
+    parent: Option<Key>,
+    family: Family,
     /// Members whose builds have yet to be searched for Kustomizations.
     unread: VecDeque<Key>,
 }
@@ -56,73 +61,79 @@ struct Parent {
     is_close: bool,
 }
 
-impl Survey<'_> {
-    /// Also returns who was asked.
-    pub(super) async fn ask_relatives(
-        &mut self,
-        own_build: Option<&Arc<Rendered>>,
-        stale: &Inventory,
-    ) -> (Peers, HashSet<Key>) {
-        let (pass, live) = (self.pass, self.live.clone());
-        let ancestors = self.lineage(pass.key()).into_iter().skip(1);
-        let ancestors = ancestors.filter_map(|key| Some(source_of(&key, live.get(&key)?.spec())));
-        let sources = [source_of(pass.key(), &pass.spec)].into_iter().chain(ancestors).collect();
-        let (members, rendered, unread) = Default::default();
-        let mut family = Family { survey: self, own_build, sources, members, rendered, unread };
-        let mut seeds = Vec::from_iter(live.all.iter().map(|(key, it)| (key, it.spec())));
-        seeds.retain(|(key, spec)| {
-            *key != pass.key() && !family.is_being_deleted(key) && family.closeness(key, spec).is_some()
-        });
-        seeds.extend(own_build.map(|_| (pass.key(), &*pass.spec)));
-        // Parents come first, or a spec that is about to be replaced would decide what the children are.
-        seeds.sort_by_cached_key(|(key, _)| family.survey.lineage(key).len());
-        for (key, spec) in seeds {
-            if !family.members.contains_key(key) {
-                let (identity, is_close) =
-                    (family.survey.identity(key, spec), family.closeness(key, spec) == Some(true));
-                family.add(key.clone(), spec.clone(), identity, is_close).await;
-                family.add_rendered().await;
+pub async fn gather(survey: &mut Survey<'_>, standpoint: Standpoint) -> Family {
+    let (live, sources, parent) = (survey.live, survey.sources(), survey.parent());
+    survey.controller.peer_builds.forget_unused(|key| live.get(key).is_some());
+    let (family, unread) = Default::default();
+    let mut gathering = Gathering { survey, standpoint, sources, parent, family, unread };
+    for (key, spec, is_close) in gathering.seeds() {
+        if !gathering.family.members.contains_key(&key) {
+            let identity = gathering.survey.identity(&key, &spec);
+            gathering.add(key, spec, identity, is_close).await;
+            gathering.add_rendered().await;
+        }
+    }
+    let Gathering { survey, family, .. } = gathering;
+    family.indexed(|family, key| is_about_to_be_pruned(survey, family, key))
+}
+
+impl Gathering<'_, '_> {
+    /// The live relatives, each with whether it is close.
+    fn seeds(&mut self) -> Vec<(Key, Arc<KustomizationSpec>, bool)> {
+        let (pass, mut seeds) = (self.survey.pass, Vec::new());
+        for (key, it) in self.survey.live.all() {
+            let is_us = matches!(self.standpoint, Standpoint::Own(_)) && *key == *pass.key();
+            if !is_us
+                && !it.is_being_deleted()
+                && let Some(is_close) = self.closeness(&key, &it.spec)
+            {
+                seeds.push((Key::clone(&key), it.spec.clone(), is_close));
             }
         }
-        (family.conclude(stale), family.members.into_keys().collect())
-    }
-}
-
-fn source_of(key: &Key, spec: &KustomizationSpec) -> source::Name {
-    source::name(&key.namespace, &spec.source_ref)
-}
-
-impl Family<'_, '_> {
-    fn is_being_deleted(&self, key: &Key) -> bool {
-        self.survey.live.get(key).is_some_and(|it| it.is_being_deleted())
+        if let Standpoint::Own(Some(_)) = self.standpoint {
+            seeds.push((pass.key().clone(), pass.spec.clone(), true));
+        }
+        // Parents come first, or a spec that is about to be replaced would decide what the children are.
+        seeds.sort_by_cached_key(|(key, ..)| self.survey.lineage(key).len());
+        seeds
     }
 
     /// Whether it is close, if it is related at all.
-    fn closeness(&self, key: &Key, spec: &KustomizationSpec) -> Option<bool> {
-        let (live, source) = (&self.survey.live, source_of(key, spec));
+    fn closeness(&mut self, key: &Key, spec: &KustomizationSpec) -> Option<bool> {
+        let source = source_of(key, spec);
+        if self.sources.first() == Some(&source) {
+            return Some(true);
+        }
         // Anyone can write a parent's labels on a Kustomization, but not the parent's inventory.
-        let parent = live.get(self.survey.pass.key()).and_then(|own| live.get(&own.parent()?));
-        let is_close = self.sources.first() == Some(&source)
-            || parent.is_some_and(|parent| live.lists(parent, &self.survey.id(key).to_inventory_id()));
+        let parents = self.survey.live.all_with(Link::Lists(&self.survey.id(key).to_inventory_id()));
+        let is_close = parents.iter().any(|parent| Some(&**parent) == self.parent.as_ref());
+        self.family.parents_that_count.extend(parents);
         (is_close || self.sources.contains(&source)).then_some(is_close)
     }
 
-    async fn add(&mut self, key: Key, spec: KustomizationSpec, identity: Option<Key>, is_close: bool) {
+    async fn add(&mut self, key: Key, spec: Arc<KustomizationSpec>, identity: Option<Key>, is_close: bool) {
         if self.survey.is_refused(&key, &spec) {
             return;
         }
-        let is_us = key == *self.survey.pass.key() && spec == *self.survey.pass.spec;
+        let (is_us, own_build) = match &self.standpoint {
+            Standpoint::Own(build) if key == *self.survey.pass.key() && spec == self.survey.pass.spec => {
+                (true, build.clone())
+            }
+            _ => (false, None),
+        };
         let is_for_our_cluster = is_us || self.survey.applies_to_our_cluster(&key, &spec).await;
         if !is_for_our_cluster && spec.kube_config.is_some() {
             return;
         }
-        let wish = if let Some(build) = self.own_build.filter(|_| is_us) {
-            Wish::Build(build.clone())
-        } else if self.survey.artifact(&key, &spec).await.is_some() {
-            self.survey.build(&key, &spec).await.map_or(Wish::Unknown, Wish::Build)
+        let unknown = Wish::Unknown(self.survey.version_shown(&key));
+        let wish = if let Some(build) = own_build {
+            Wish::Build(build)
+        } else if self.survey.artifact(&source_of(&key, &spec)).await.is_some() {
+            self.survey.build(&key, &spec).await.map_or(unknown, Wish::Build)
+        } else if self.survey.live.get(&key).is_some_and(|live| live.has_inventory) {
+            Wish::Stored
         } else {
-            let stored = self.survey.live.get(&key).and_then(|live| live.inventory());
-            stored.map_or(Wish::Unknown, |inventory| Wish::Stored(parsed(&inventory).collect()))
+            unknown
         };
         self.insert(key, Relative { spec, identity, is_for_our_cluster, is_close, wish });
     }
@@ -130,23 +141,18 @@ impl Family<'_, '_> {
     fn insert(&mut self, key: Key, relative: Relative) {
         // What a Kustomization renders into another cluster is not run here.
         self.unread.extend(relative.spec.kube_config.is_none().then(|| key.clone()));
-        self.members.insert(key, relative);
+        self.family.members.insert(key, relative);
     }
 
     /// Each Kustomization takes the first spec that is rendered for it, so this ends.
     async fn add_rendered(&mut self) {
         while let Some(key) = self.unread.pop_front() {
             let Some(Relative { spec, identity, is_close, wish: Wish::Build(build), .. }) =
-                self.members.get(&key)
+                self.family.members.get(&key)
             else {
                 continue;
             };
-            let children =
-                build.objects.iter().filter(|object| object.id.is(KUSTOMIZE_GROUP, "Kustomization"));
-            let children = Vec::from_iter(children.filter_map(|child| {
-                let Declared { spec } = serde_json::from_slice(&child.json).ok()?;
-                Some((Key::new(&child.id.namespace, &child.id.name), spec))
-            }));
+            let children = build.children.clone();
             let parent =
                 Parent { source: source_of(&key, spec), tenant: identity.clone(), is_close: *is_close, key };
             for (key, spec) in children {
@@ -159,30 +165,30 @@ impl Family<'_, '_> {
     ///
     /// A tenant's build may hold a child that it has no right to create. Such a child gets none of the
     /// powers that its spec claims, and replaces nobody.
-    async fn add_child(&mut self, parent: &Parent, key: Key, spec: KustomizationSpec) {
-        let (neighbours, own) = (self.survey.live.clone(), self.survey.pass.key());
+    async fn add_child(&mut self, parent: &Parent, key: Key, spec: Arc<KustomizationSpec>) {
         let Some(is_close) = parent.is_close.then_some(true).or_else(|| self.closeness(&key, &spec)) else {
             return;
         };
-        let live = neighbours.get(&key);
-        let own_live = live.filter(|live| live.parent().as_ref() == Some(&parent.key));
+        let live = self.survey.live.get(&key);
+        let own_live = live.as_ref().filter(|live| live.parent.as_ref() == Some(&parent.key));
         let is_trusted = match &parent.tenant {
-            Some(tenant) if own_live.is_none_or(|live| *live.spec() != spec) => {
+            Some(tenant) if own_live.is_none_or(|live| live.spec != spec) => {
                 self.may_write(tenant, &key).await
             }
             _ => true,
         };
         let is_anothers = !is_trusted && live.is_some() && own_live.is_none();
+        let is_us_going = matches!(self.standpoint, Standpoint::Own(None)) && key == *self.survey.pass.key();
         if is_anothers
-            || (key == *own && self.own_build.is_none() && !self.was_brought_back(parent))
-            || !self.rendered.insert(key.clone())
-            || self.members.get(&key).is_some_and(|member| member.spec == spec && member.is_close >= is_close)
+            || (is_us_going && !self.was_brought_back(parent))
+            || !self.family.rendered.insert(key.clone())
+            || self.family.members.get(&key).is_some_and(|it| it.spec == spec && it.is_close >= is_close)
         {
             return;
         }
         let identity = match live {
             _ if is_trusted => self.survey.identity(&key, &spec),
-            Some(live) => self.survey.identity(&key, live.spec()),
+            Some(live) => self.survey.identity(&key, &live.spec),
             None => parent.tenant.clone(),
         };
         // Which of its objects are then kept would tell the tenant what the build has read.
@@ -192,10 +198,9 @@ impl Family<'_, '_> {
             || self.survey.controller.options.no_cross_namespace_refs;
         let is_foreign = parent.tenant.as_ref().is_some_and(|it| it.namespace != key.namespace);
         if !is_trusted && is_foreign && reads_its_namespace {
-            let is_for_our_cluster =
-                spec.kube_config.is_some() == self.survey.pass.spec.kube_config.is_some();
-            return self
-                .insert(key, Relative { spec, identity, is_for_our_cluster, is_close, wish: Wish::Unknown });
+            let is_for_our_cluster = spec.kube_config.is_none() == (self.survey.cluster.address() == LOCAL);
+            let wish = Wish::Unknown(self.survey.version_shown(&key));
+            return self.insert(key, Relative { spec, identity, is_for_our_cluster, is_close, wish });
         }
         self.add(key, spec, identity, is_close).await;
     }
@@ -228,45 +233,16 @@ impl Family<'_, '_> {
         }
         answer.unwrap_or(false)
     }
+}
 
-    fn conclude(&self, stale: &Inventory) -> Peers {
-        let (stale, mut peers) = (Entries::of(parsed(stale)), Peers::default());
-        let lineage = self.survey.lineage(self.survey.pass.key());
-        for (key, member) in self.members.iter().filter(|(_, member)| member.is_for_our_cluster) {
-            let wanted: Vec<&ObjectId> = match &member.wish {
-                Wish::Build(build) => {
-                    if member.spec.prune && !member.spec.suspend {
-                        peers.pruning.insert(self.survey.id(key), build.clone());
-                    }
-                    build.objects.iter().map(|object| &object.id).collect()
-                }
-                Wish::Stored(ids) => ids.iter().collect(),
-                // An ancestor that cannot be built may be about to create the object's next owner.
-                Wish::Unknown if !member.is_close && !lineage.contains(key) => continue,
-                Wish::Unknown if self.is_about_to_be_pruned(key) => continue,
-                Wish::Unknown => {
-                    peers.failing.get_or_insert_with(|| self.survey.id(key));
-                    continue;
-                }
-            };
-            let is_same_identity = self.survey.is_our_identity(key, &member.spec, member.identity.as_ref());
-            let wanted = wanted.into_iter().filter_map(|id| stale.find(id));
-            let kept = wanted.filter(|id| is_same_identity || !grants_access(id));
-            peers.wanted.extend(kept.map(|id| (id.clone(), self.survey.id(key))));
-        }
-        peers
-    }
-
-    /// One that is leaving Git, by itself or with an ancestor, has usually lost its folder too. Nothing
-    /// is moving there.
-    fn is_about_to_be_pruned(&self, key: &Key) -> bool {
-        let lineage = self.survey.lineage(key);
-        let mut ancestors = lineage.windows(2).take_while(|pair| !self.rendered.contains(&pair[0]));
-        ancestors.any(|pair| {
-            let ancestor = &pair[1];
-            let has_dropped_it =
-                |parent: &Relative| parent.spec.prune && matches!(parent.wish, Wish::Build(_));
-            self.is_being_deleted(ancestor) || self.members.get(ancestor).is_some_and(has_dropped_it)
-        })
-    }
+/// One that is leaving Git, by itself or with an ancestor, has usually lost its folder too. Nothing
+/// is moving there.
+fn is_about_to_be_pruned(survey: &Survey<'_>, family: &Family, key: &Key) -> bool {
+    let lineage = survey.lineage(key);
+    let mut ancestors = lineage.windows(2).take_while(|pair| !family.rendered.contains(&pair[0]));
+    let has_dropped_it = |parent: &Relative| parent.spec.prune && matches!(parent.wish, Wish::Build(_));
+    ancestors.any(|pair| {
+        survey.live.get(&pair[1]).is_some_and(|ancestor| ancestor.is_being_deleted())
+            || family.members.get(&pair[1]).is_some_and(has_dropped_it)
+    })
 }

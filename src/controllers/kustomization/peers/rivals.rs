@@ -1,9 +1,9 @@
 //! Kustomizations whose inventories list objects of ours, whatever their source.
 
-use tokio::time::Instant;
+use std::collections::BTreeMap;
 
-use super::directory::Neighbour;
-use super::{Entries, Survey, parsed};
+use super::Survey;
+use super::directory::{Link, Neighbour};
 use crate::cluster::Key;
 use crate::controllers::kustomization::destination;
 use crate::manifest::ObjectId;
@@ -11,7 +11,7 @@ use crate::sync::Inventory;
 
 pub struct Rival {
     pub key: Key,
-    /// It renders these, or may: it cannot be built.
+    /// It renders these, or may: it cannot be built. Sorted.
     pub wanted: Vec<ObjectId>,
     /// It only has yet to give these up.
     pub left: Vec<ObjectId>,
@@ -19,58 +19,44 @@ pub struct Rival {
 
 impl Survey<'_> {
     pub async fn rivals(&mut self, ours: &Inventory, is_asked: impl Fn(&Key) -> bool) -> Vec<Rival> {
-        let (live, mut rivals) = (self.live.clone(), Vec::new());
-        for key in live.sharing(ours).into_iter().filter(|key| key != self.pass.key() && is_asked(key)) {
-            let Some(other) = live.get(&key) else { continue };
-            if !self.applies_to_our_cluster(&key, other.spec()).await {
+        let (mut sharing, mut rivals) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for entry in ours.keys() {
+            for key in self.live.all_with(Link::Lists(entry)) {
+                if *key != *self.pass.key() && is_asked(&key) {
+                    sharing.entry(Key::clone(&key)).or_default().extend(ObjectId::from_inventory_id(entry));
+                }
+            }
+        }
+        for (key, mut shared) in sharing {
+            let Some(other) = self.live.get(&key) else { continue };
+            if !self.applies_to_our_cluster(&key, &other.spec).await {
                 continue;
             }
-            let mut shared = other.inventory().unwrap_or_default();
-            shared.retain(|id, _| ours.contains_key(id));
-            let wanted = self.wanted_of(&key, other, Entries::of(parsed(&shared))).await;
-            let wanted = self.within_its_rights(&key, other, wanted).await;
-            let kept = Entries::of(wanted.iter().cloned());
-            let left = parsed(&shared).filter(|id| !kept.ids.contains(id)).collect();
-            rivals.push(Rival { key, wanted, left });
+            shared.sort();
+            let wanted = self.wanted_of(&key, &other, &shared).await;
+            let wanted = self.within_its_rights(&key, &other, wanted).await;
+            shared.retain(|id| wanted.binary_search(id).is_err());
+            rivals.push(Rival { key, wanted, left: shared });
         }
         rivals
     }
 
-    /// Sorted.
-    async fn wanted_of(&mut self, key: &Key, other: &Neighbour, shared: Entries) -> Vec<ObjectId> {
-        if other.is_being_deleted() || self.is_refused(key, other.spec()) {
+    async fn wanted_of(&mut self, key: &Key, other: &Neighbour, shared: &[ObjectId]) -> Vec<ObjectId> {
+        if other.is_being_deleted() || self.is_refused(key, &other.spec) {
             return Vec::new();
         }
-        let mut wanted: Vec<_> = match self.build(key, other.spec()).await {
-            Some(build) => {
-                build.objects.iter().filter_map(|object| shared.find(&object.id)).cloned().collect()
-            }
-            None => shared.ids.into_iter().collect(),
-        };
-        wanted.sort();
-        wanted
+        let build = self.build(key, &other.spec).await;
+        shared.iter().filter(|id| build.as_ref().is_none_or(|build| build.contains(id))).cloned().collect()
     }
 
     /// A tenant may be able to write its own inventory. That must give it no say over others' objects.
     async fn within_its_rights(&self, key: &Key, other: &Neighbour, ids: Vec<ObjectId>) -> Vec<ObjectId> {
-        let (spec, identity) = (other.spec(), self.identity(key, other.spec()));
+        let (spec, identity) = (&*other.spec, self.identity(key, &other.spec));
         let is_the_controller = identity.is_none() && spec.kube_config.is_none();
         if ids.is_empty() || is_the_controller || self.is_our_identity(key, spec, identity.as_ref()) {
             return ids;
         }
         let Ok(cluster) = destination::connect(self.controller, key, spec).await else { return ids };
-        let (cluster, since, mut allowed) =
-            (self.controller.as_identity(&cluster, key, spec), Instant::now(), Vec::new());
-        for id in ids {
-            let review = async {
-                let kind = cluster.discovery.find(&id.group, &id.kind, None, since).await?;
-                cluster.client.may_patch(&kind, &kind.key(&id.namespace, &id.name)).await
-            };
-            // No answer must not lead to a delete.
-            if review.await.unwrap_or_else(|error| !error.has_code(401)) {
-                allowed.push(id);
-            }
-        }
-        allowed
+        self.controller.as_identity(&cluster, key, spec).split_by_rights(ids).await.0
     }
 }

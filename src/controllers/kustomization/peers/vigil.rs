@@ -1,29 +1,28 @@
 //! Wakes a Kustomization when another that it waits for changes.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::api::names::KUSTOMIZE_GROUP;
 use crate::cluster::{Key, Subscription, Whole};
 use crate::controllers::kustomization::Pass;
 use crate::manifest::ObjectId;
 
 #[derive(Default)]
-pub struct Vigil(Option<(BTreeSet<Key>, Subscription<Whole>)>);
+pub struct Vigil(BTreeMap<Key, Subscription<Whole>>);
 
 impl Vigil {
     /// A new subscription wakes once, which covers a change since the others were read.
     pub fn keep<'a>(&mut self, pass: &Pass, awaited: impl IntoIterator<Item = &'a ObjectId>) {
-        let keys: BTreeSet<_> = awaited.into_iter().map(|id| Key::new(&id.namespace, &id.name)).collect();
-        self.0.take_if(|(known, _)| *known != keys);
-        if self.0.is_none() && !keys.is_empty() {
-            let (waker, awaited) = (pass.waker(), keys.clone());
-            let listener = move |key: &Key, _: Option<&Whole>, _: Option<&Whole>| {
-                if awaited.contains(key) {
+        let mut before = std::mem::take(&mut self.0);
+        for id in awaited.into_iter().filter(|id| id.group == KUSTOMIZE_GROUP) {
+            self.0.entry(Key::new(&id.namespace, &id.name)).or_insert_with_key(|key| {
+                before.remove(key).unwrap_or_else(|| {
+                    let waker = pass.waker();
                     waker.wake();
-                }
-            };
-            self.0 = Some((keys, pass.siblings().subscribe_to_all(Arc::new(listener))));
-            pass.waker().wake();
+                    pass.siblings().subscribe(key.clone(), Arc::new(move |_: &Key, _, _| waker.wake()))
+                })
+            });
         }
     }
 }

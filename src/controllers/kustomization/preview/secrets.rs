@@ -95,7 +95,8 @@ impl Preview {
             variable_sources(key, spec).into_iter().filter(|(is_secret, _)| *is_secret == of_secrets)
         {
             let entries = references::read(&self.controller.cluster.client, of_secrets, &source, true).await;
-            let entries = entries.map_err(|error| Problem::Reference(error.to_string()))?;
+            let entries = entries
+                .map_err(|error| Problem::Reference { message: error.to_string(), is_unanswered: false })?;
             values.extend(entries.values().map(|value| String::from_utf8_lossy(value).replace('\n', "")));
         }
         Ok(values)

@@ -22,8 +22,8 @@ const LARGE_INVENTORY_BYTES: usize = 1 << 20;
 /// Looking into a held Namespace takes a request for each kind, too many for each pass of a health wait.
 const HOLD_STANDS_FOR: Duration = Duration::from_secs(3);
 
-/// A child's access goes when its grace ends, which causes no event.
-const ACCESS_POLL: Duration = Duration::from_secs(10);
+/// For what causes no event: the end of a child's grace, and a change to an RSync's inventory.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Run<'_> {
     pub(super) async fn prune(
@@ -39,9 +39,8 @@ impl Run<'_> {
         let ledger = self.memory.objects.ledger(self.report.pass.waker());
         let mut inventory = ledger.inventory();
         stale.retain(|id, _| self.spec.prune && !inventory.contains_key(id));
-        let mut peers = Peers::default();
-        let may_delete = ledger.has_prune_work(target, &stale);
-        if may_delete {
+        let (mut peers, sifted) = (Peers::default(), ledger.sift(target, &stale, None));
+        if sifted.needs_requests() {
             let mut survey =
                 Survey::begin(self.controller, self.report.pass, &target.cluster, Some(artifact))?;
             peers = survey.peers(Some(rendered), &stale).await?;
@@ -52,10 +51,10 @@ impl Run<'_> {
             build_is_suspect: rendered.is_suspect(),
             approval: self.report.pass.annotation(names::APPROVE_PRUNE),
             peers: Some(&peers),
-            is_unsurveyed: !may_delete,
+
             ..PruneRules::default()
         };
-        let pruned = ledger.prune(target, &stale, rules).await;
+        let pruned = ledger.prune_sifted(target, sifted, rules).await;
         self.memory.vigil.keep(self.report.pass, pruned.awaited_owners());
         self.report_pruned(&pruned);
         let failures = pruned.failures();
@@ -93,9 +92,9 @@ impl Run<'_> {
             .prune_waiting("Waiting", &Vec::from_iter(waits.chain(pruned.moving.iter().map(describe_move))));
         let is_access =
             |(id, why): &(_, _)| matches!(why, WaitReason::ChildIsLeaving(_)) && grants_access(id);
-        self.memory
-            .schedule
-            .come_back(pruned.waiting.iter().any(is_access).then(|| Instant::now() + ACCESS_POLL));
+        let is_unwatched = pruned.waiting.iter().any(is_access)
+            || pruned.moving.iter().any(|(_, owner)| owner.group != names::KUSTOMIZE_GROUP);
+        self.memory.schedule.come_back(is_unwatched.then(|| Instant::now() + POLL_INTERVAL));
         if self.attempt.health_wait.is_none() && self.is_news() {
             pruned
                 .unparsable

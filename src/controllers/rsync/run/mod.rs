@@ -95,12 +95,20 @@ impl<K: RSync> Run<'_, K> {
     async fn steps(mut self) -> Result<Next, manager::Error> {
         self.follow_spec();
         let is_retry = self.memory.schedule.retry_at.take_if(|due| *due <= Instant::now()).is_some();
+        let has_roles = K::IS_ROOT && K::has_own_identity(&self.pass.spec);
+        // The finalizer is on for as long as there may be a binding.
+        if has_roles {
+            self.pass.set_finalizer(true).await?;
+        }
         if let Err((reason, message)) = self.set_up().await {
             stall(self.pass, reason, &message);
             self.memory.schedule.conclude(true, false, Instant::now());
             return Ok(Next::earliest([self.memory.schedule.retry_at]));
         }
-        match self.memory.poller.as_ref().and_then(Poller::latest) {
+        self.pass.set_finalizer(has_roles).await?;
+        let fetched = self.memory.poller.as_ref().and_then(Poller::latest);
+        self.memory.awaits_source = fetched.is_none();
+        match fetched {
             // After a restart, the stored status stands until the source answers.
             None if self.pass.status.observed_generation == self.pass.metadata().generation => {}
             None => report_set_up(self.pass, SetUp::Underway),

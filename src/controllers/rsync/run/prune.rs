@@ -88,7 +88,7 @@ impl<K: RSync> Run<'_, K> {
             Standpoint { id: own_id, location: &self.settings.location, commit, wanted: &desired.wanted };
         let surveyed = self.shared.survey(us, stale).await;
         let mut peers =
-            surveyed.map_err(|error| Halt::Failed("tell what other RSyncs want", error.into()))?;
+            surveyed.map_err(|error| Halt::Failed("tell what other owners want", error.into()))?;
         // No Namespace or CRD may take these along.
         peers.wanted.extend(declaration.disabled.iter().map(|id| (id.clone(), own_id.clone())));
         let need = |id: &ObjectId| match declaration.needed.get(id) {
@@ -97,9 +97,9 @@ impl<K: RSync> Run<'_, K> {
             }
             cause => cause.cloned(),
         };
-        // What another RSync is about to take is not deleted in any case.
+        // What another owner has or is about to take is not deleted in any case.
         let (needed, free): (Vec<_>, Vec<_>) =
-            stale.iter().cloned().partition(|id| need(id).is_some() && !peers.wanted.contains_key(id));
+            stale.iter().cloned().partition(|id| need(id).is_some() && !peers.keeps(id));
         let split = config_sync::split_by_reach(&self.shared.cluster, self.pass, free).await;
         let (within, outsiders) =
             split.map_err(|error| Halt::Failed("tell the scope of a kind", error.into()))?;

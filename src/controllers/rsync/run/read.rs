@@ -116,7 +116,7 @@ impl<K: RSync> Run<'_, K> {
         let (path, adds_namespaces) = (&self.settings.location.folder, self.settings.adds_namespaces);
         let folder = Folder { owner: &self.memory.post.peer.id, commit, path, adds_namespaces };
         match self.shared.read(folder, previous).await {
-            (rendering, Err(errors)) => self.blocked(id, rendering, errors),
+            (rendering, Err(unread)) => self.blocked(id, rendering, unread.into_errors()),
             (rendering, Ok(mut declaration)) => {
                 let left_out = std::mem::take(&mut declaration.left_out);
                 self.desire(declaration);

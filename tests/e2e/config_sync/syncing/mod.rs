@@ -3,6 +3,7 @@
 mod applying;
 mod life;
 mod moving;
+mod other_family;
 mod pruning;
 mod sources;
 mod tenants;

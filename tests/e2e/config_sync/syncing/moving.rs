@@ -1,8 +1,11 @@
+use tokio_util::sync::CancellationToken;
+
 use super::*;
+use crate::support::Fault;
 
 #[tokio::test]
 async fn an_object_has_one_owner_and_keeps_its_uid_when_it_moves() {
-    let rig = start(true).await;
+    let mut rig = start(true).await;
     empower(&rig, "default", "tenant").await;
     the_old_owner_leaves_it_for_one_that_has_yet_to_fetch(&rig).await;
     two_that_declare_it_report_a_conflict_and_do_not_fight(&rig).await;
@@ -11,6 +14,7 @@ async fn an_object_has_one_owner_and_keeps_its_uid_when_it_moves() {
     a_namespace_that_is_only_used_goes_to_whoever_declares_it(&rig).await;
     a_tenant_keeps_only_what_it_may_write_and_data_is_held_for_it(&rig).await;
     a_tenant_that_cannot_be_read_holds_data_only_in_its_namespace(&rig).await;
+    a_peer_that_has_yet_to_be_read_loses_nothing(&mut rig).await;
 }
 
 async fn owner(rig: &Rig, object: &Value) -> Value {
@@ -131,4 +135,35 @@ async fn a_tenant_that_cannot_be_read_holds_data_only_in_its_namespace(rig: &Rig
     root.update(&[]).await;
     root.saying("PruneHeld", "may be moving to RepoSync/home/lost").await;
     assert!(rig.live(&far).await.is_none() && rig.is_intact(&near).await && rig.is_intact(&home).await);
+}
+
+async fn a_peer_that_has_yet_to_be_read_loses_nothing(rig: &mut Rig) {
+    let proxy = rig.behind_proxy().await;
+    let objects = [config_map("unread", "1"), config_map("left", "1")];
+    let giver = Sync::root(rig, "giver", &objects).await;
+    let taker = Sync::root(rig, "taker", &[]).await;
+    let uids = [rig.uid(&objects[0]).await, rig.uid(&objects[1]).await];
+
+    // Only discovery can tell that the taker's other object is of no kind.
+    proxy.set_rule(|it| (it.path == "/apis").then_some(Fault::Refuse(500)));
+    commit(rig, &[("taker", &[objects[0].clone(), object("example.com/v1", "Novelty", "a", json!({}))])]);
+    giver.push(&objects[1..]).await;
+    giver.error("sync", 2009, "cannot tell what other owners want").await;
+    proxy.clear_rule();
+    taker.push(&objects).await;
+    taker.error("sync", 1060, "default/left").await;
+
+    // After a restart, the giver's finalizer runs before the taker has declared anything.
+    let giver = giver.object;
+    rig.controller.kill();
+    rig.delete(&giver).await;
+    let release = CancellationToken::new();
+    let hold = Fault::HoldUntil(release.clone());
+    proxy.set_rule(move |it| (it.resource == "resourcegroups" && it.name == "taker").then(|| hold.clone()));
+    rig.restart();
+    rig.controller.wait_for_log("Waiting for other RSyncs to read their sources").await;
+    release.cancel();
+    rig.until_gone(&giver).await;
+    rig.live_when(&objects[1], |it| annotation_of(it, OWNER) == "config-management-system_taker").await;
+    assert_eq!([rig.uid(&objects[0]).await, rig.uid(&objects[1]).await], uids);
 }

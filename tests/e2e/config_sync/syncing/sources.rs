@@ -3,7 +3,7 @@ use crate::support::{GitServer, Registry, SshServer};
 
 #[tokio::test]
 async fn sources_and_rights_are_the_rsyncs_own() {
-    let mut rig = start(false).await;
+    let mut rig = start(true).await;
     tenants::a_repo_sync_acts_as_its_account_and_only_in_its_namespace(&rig).await;
     tenants::a_root_sync_with_roles_has_those_and_no_others(&rig).await;
     tenants::what_is_refused_or_another_reconcilers_is_not_synced(&rig).await;
@@ -11,6 +11,7 @@ async fn sources_and_rights_are_the_rsyncs_own() {
     ssh_needs_known_hosts(&rig).await;
     an_image_is_synced_and_its_digest_is_the_commit(&rig).await;
     a_tag_does_not_stand_in_for_the_branch(&rig).await;
+    a_build_runs_no_plugin(&rig).await;
     a_file_past_the_limit_of_builds_is_refused_unread(&mut rig).await;
 }
 
@@ -88,6 +89,27 @@ async fn a_tag_does_not_stand_in_for_the_branch(rig: &Rig) {
     let sync = Sync::start(rig, SYSTEM, "tagged", json!({"git": {"repo": server.url()}})).await;
     let status = sync.status_when(|status| status["lastSyncedCommit"].is_string()).await;
     assert_eq!(status["lastSyncedCommit"], head);
+}
+
+async fn a_build_runs_no_plugin(rig: &Rig) {
+    let folder = tempfile::tempdir().unwrap();
+    let marker = folder.path().join("ran");
+    let function = json!({"exec": {"path": "touch", "args": [marker]}}).to_string();
+    let plugin =
+        object("example.com/v1", "Touch", "a", annotation("config.kubernetes.io/function", &function));
+    commit(rig, &[("plugged", &[plugin])]);
+    let sync = Sync::of_folder(rig, SYSTEM, "plugged", json!({}));
+    for (root, complaint) in [
+        ("generators: [objects.yaml]", "exec, container and Go plugins"),
+        ("helmCharts: [{name: a}]", "Helm charts"),
+        ("transformers: [objects.yaml]", "exec, container and Go plugins"),
+    ] {
+        rig.git.commit(&[("plugged/kustomization.yaml", Some(root))]);
+        rig.cluster.apply(sync.object.clone()).await;
+        sync.fetch().await;
+        sync.error("rendering", 1068, complaint).await;
+    }
+    assert!(!marker.exists());
 }
 
 async fn a_file_past_the_limit_of_builds_is_refused_unread(rig: &mut Rig) {

@@ -44,6 +44,24 @@ pub async fn a_root_sync_with_roles_has_those_and_no_others(rig: &Rig) {
     rig.patch(&sync.object, json!({"spec": roles("")})).await;
     sync.synced_at(&head).await;
     assert_eq!(rig.cluster.list(RBAC, "RoleBinding", "default").await, Vec::<Value>::new());
+
+    // Its roles last until its objects have gone, and no longer, whatever its policy.
+    let orphaning = Sync::of_folder(rig, SYSTEM, "orphaning", roles(""));
+    rig.cluster.apply(with(orphaning.object.clone(), annotation(POLICY, "Orphan"))).await;
+    orphaning.error("source", 2004, "has no folder").await;
+    let bindings = async || {
+        let all = rig.cluster.list(RBAC, "ClusterRoleBinding", "").await;
+        all.iter().filter(|binding| binding["roleRef"]["name"] == "maps").count()
+    };
+    rig.patch(&objects[0], lingering(json!({}))).await;
+    sync.delete().await;
+    rig.live_when(&objects[0], |live| live["metadata"]["deletionTimestamp"].is_string()).await;
+    assert_eq!(bindings().await, 2);
+    rig.patch(&objects[0], released()).await;
+    orphaning.delete().await;
+    sync.until_gone().await;
+    orphaning.until_gone().await;
+    assert_eq!(bindings().await, 0);
 }
 
 pub async fn what_is_refused_or_another_reconcilers_is_not_synced(rig: &Rig) {

@@ -1,0 +1,197 @@
+//! What a set of relatives want, indexed by object. Runs that would gather the same family share one, so a
+//! commit that makes every Kustomization prune visits each once, not once for each of the others.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::builds::FRESH_FOR;
+use super::directory::Link;
+use super::outline::{self, HashedId, Outline};
+use super::relatives::{self, Relative, Standpoint, Wish};
+use super::{Survey, grants_access};
+use crate::api::Artifact;
+use crate::api::names::KUSTOMIZE_GROUP;
+use crate::cluster::Key;
+use crate::controllers::kustomization::source;
+use crate::manifest::ObjectId;
+use crate::sync::{Inventory, Peers};
+
+/// Keeps the reading of thousands of ConfigMaps and Secrets to a share of the time.
+const LONGER_FOR_EACH_READ: Duration = Duration::from_millis(10);
+/// Runs may be at several commits, and have several parents.
+const KEPT_FOR_EACH_VIEW: usize = 4;
+
+/// By sources and cluster. Each list is locked while a family is gathered for it.
+#[derive(Default)]
+pub struct Families(Mutex<HashMap<(Vec<source::Name>, String), Shelf>>);
+
+type Shelf = Arc<tokio::sync::Mutex<Vec<Kept>>>;
+
+/// A family, and what it was gathered from.
+struct Kept {
+    family: Arc<Family>,
+    parent: Option<Key>,
+    edition: u64,
+    artifacts: HashMap<source::Name, Option<Arc<Artifact>>>,
+    expiry: Instant,
+}
+
+#[derive(Default)]
+pub struct Family {
+    /// Sorted once it is gathered.
+    pub members: IndexMap<Key, Relative>,
+    /// The Kustomizations that a build holds.
+    pub rendered: HashSet<Key>,
+    /// The parents whose children would have gathered another family, as they have a sibling of another source.
+    pub parents_that_count: HashSet<Arc<Key>>,
+    /// The members that may want anything, each with the version that it had before that was found.
+    failing: BTreeMap<Key, Option<u64>>,
+    first_close_and_failing: Option<Key>,
+    /// Sorted, each with the position of the member that renders it.
+    wanted: Vec<(HashedId, usize)>,
+}
+
+impl Families {
+    fn shelf(&self, sources: &[source::Name], address: &str) -> Shelf {
+        let (mut shelves, now) = (self.0.lock(), Instant::now());
+        let view = (sources.to_vec(), address.to_owned());
+        if !shelves.contains_key(&view) {
+            let is_of_use =
+                |shelf: &Shelf| shelf.try_lock().is_ok_and(|it| it.iter().any(|it| now < it.expiry));
+            shelves.retain(|_, shelf| Arc::strong_count(shelf) > 1 || is_of_use(shelf));
+        }
+        shelves.entry(view).or_default().clone()
+    }
+}
+
+impl Family {
+    /// `is_leaving` tells the members that nothing is moving to.
+    pub fn indexed(mut self, is_leaving: impl Fn(&Self, &Key) -> bool) -> Self {
+        self.members.sort_unstable_keys();
+        for (position, (key, member)) in self.members.iter().enumerate() {
+            match &member.wish {
+                _ if !member.is_for_our_cluster => {}
+                Wish::Build(outline) => self.wanted.extend(outline.ids.iter().map(|id| (*id, position))),
+                Wish::Unknown(version) if !is_leaving(&self, key) => {
+                    self.failing.insert(key.clone(), *version);
+                }
+                Wish::Unknown(_) | Wish::Stored => {}
+            }
+        }
+        self.wanted.sort_unstable();
+        self.first_close_and_failing = self.failing.keys().find(|key| self.members[*key].is_close).cloned();
+        self
+    }
+
+    /// An ancestor that cannot be built may be about to create an object's next owner.
+    fn failing_for(&self, lineage: &[Key]) -> Option<(&Key, &Option<u64>)> {
+        let candidates = self.first_close_and_failing.iter().chain(lineage);
+        candidates.filter_map(|key| self.failing.get_key_value(key)).min()
+    }
+
+    fn is_about_to_prune(&self, owner: &ObjectId, id: &ObjectId) -> bool {
+        let member = self.members.get(&Key::new(&owner.namespace, &owner.name));
+        member.filter(|_| owner.is(KUSTOMIZE_GROUP, "Kustomization")).is_some_and(|it| {
+            let has_dropped_it = matches!(&it.wish, Wish::Build(outline) if !outline.contains(id));
+            has_dropped_it && it.is_for_our_cluster && it.spec.prune && !it.spec.suspend
+        })
+    }
+}
+
+impl Survey<'_> {
+    /// A shared family knows us only as the watch shows us. If that is not how we stand, we gather our own.
+    pub(super) async fn family(&mut self, own_build: Option<Arc<Outline>>) -> Arc<Family> {
+        let (key, spec) = (self.pass.key(), &self.pass.spec);
+        let is_as_shown = (self.live.get(key))
+            .is_some_and(|live| live.spec == *spec && live.is_being_deleted() == own_build.is_none());
+        if is_as_shown {
+            let shared = self.shared_family().await;
+            let fits = match &own_build {
+                None => !shared.rendered.contains(key),
+                Some(own) => shared.members.get(key).is_some_and(|us| {
+                    let has_our_build = matches!(&us.wish, Wish::Build(outline) if outline == own);
+                    us.spec != *spec || (has_our_build && us.is_for_our_cluster)
+                }),
+            };
+            if fits || self.unanswered.is_some() {
+                return shared;
+            }
+        }
+        relatives::gather(self, Standpoint::Own(own_build)).await.into()
+    }
+
+    async fn shared_family(&mut self) -> Arc<Family> {
+        let (began_at, parent) = (self.live.edition(), self.parent());
+        let shelf = self.controller.families.shelf(&self.sources(), self.cluster.address());
+        let mut shelf = shelf.lock().await;
+        shelf.retain(|kept| Instant::now() < kept.expiry);
+        for kept in shelf.iter().rev().filter(|kept| kept.edition >= began_at) {
+            let counts = |it: &Option<Key>| it.iter().any(|it| kept.family.parents_that_count.contains(it));
+            let suits_our_parent = kept.parent == parent || !(counts(&kept.parent) || counts(&parent));
+            if suits_our_parent && self.still_stands(kept).await {
+                return kept.family.clone();
+            }
+        }
+        let edition = self.live.edition();
+        let family = Arc::new(relatives::gather(self, Standpoint::Shared).await);
+        if self.unanswered.is_none() {
+            let reads = self.variables.len() as u32;
+            let expiry = Instant::now() + FRESH_FOR + LONGER_FOR_EACH_READ * reads;
+            if shelf.len() == KEPT_FOR_EACH_VIEW {
+                shelf.remove(0);
+            }
+            shelf.push(Kept {
+                family: family.clone(),
+                parent,
+                edition,
+                artifacts: self.artifacts.clone(),
+                expiry,
+            });
+        }
+        family
+    }
+
+    /// Each run asks the server for the other sources itself.
+    async fn still_stands(&mut self, kept: &Kept) -> bool {
+        // A change to the failing one is what wakes those who hold objects for it.
+        let failing = kept.family.failing_for(&self.lineage(self.pass.key()));
+        if failing.is_some_and(|(key, version)| self.version_shown(key) != *version) {
+            return false;
+        }
+        for (name, artifact) in &kept.artifacts {
+            if self.artifact(name).await != *artifact {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// What the family means for these entries.
+    pub(super) fn consult(&self, family: &Arc<Family>, stale: &Inventory) -> Peers {
+        let taker = |(entry, id): (&String, ObjectId)| {
+            let rendering = outline::find(&family.wanted, |(id, _)| id, &id).iter().rev();
+            let rendering = rendering.filter_map(|(_, position)| family.members.get_index(*position));
+            let listing = self.live.all_with(Link::Lists(entry));
+            let listing = listing.iter().filter_map(|key| family.members.get_key_value(&**key));
+            let stored = listing.filter(|(_, it)| it.is_for_our_cluster && matches!(it.wish, Wish::Stored));
+            let (key, _) = rendering.chain(stored).find(|(key, it)| {
+                !grants_access(&id) || self.is_our_identity(key, &it.spec, it.identity.as_ref())
+            })?;
+            Some((id, self.id(key)))
+        };
+        let entries =
+            stale.keys().filter_map(|entry| Some((entry, ObjectId::from_inventory_id(entry).ok()?)));
+        let (failing, family) = (family.failing_for(&self.lineage(self.pass.key())), family.clone());
+        Peers {
+            wanted: entries.filter_map(taker).collect(),
+            failing: failing.map(|(key, _)| self.id(key)),
+            is_about_to_prune: Some(Box::new(move |owner, id| family.is_about_to_prune(owner, id))),
+            ..Peers::default()
+        }
+    }
+}
