@@ -121,7 +121,7 @@ impl fmt::Display for HoldReason {
             Self::SuspectBuild => {
                 f.write_str("the kustomization lists no resources, which looks like a mistake")
             }
-            Self::NeedsConfirmation => write!(f, "they are marked {CONFIRM_PRUNE}: confirm"),
+            Self::NeedsConfirmation => write!(f, "the mark {CONFIRM_PRUNE} says confirm"),
             Self::OwnNamespace => f.write_str("Lockstep runs there"),
             Self::PeerFails(peer) => write!(f, "they may be moving to {peer}, which fails to build"),
             Self::PeerLacksRights(peer) => write!(f, "{peer} wants it, but may not write it"),
