@@ -60,9 +60,9 @@ async fn main() -> Result {
 
     repository::write(repository.path(), &repository::app(&app_name(0), 1, None))?;
     let (root, all) = (repository.path().to_string_lossy(), format!("{}/all", repository.path().display()));
-    let ours = Run(&["diff", &root, "all"], 1, "app-0:2.0.0");
+    let ours = Run(&["diff", &root, "all"], 1, "app-0:v1");
     let theirs =
-        Run(&["diff", "kustomization", "all", "--path", &all, "--progress-bar=false"], 1, "app-0:2.0.0");
+        Run(&["diff", "kustomization", "all", "--path", &all, "--progress-bar=false"], 1, "app-0:v1");
     compare(
         &options,
         &plane,
