@@ -1,12 +1,15 @@
 //! Real etcd and kube-apiserver, reachable from this machine only.
 
 use std::fs::{self, Permissions};
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::json;
@@ -39,6 +42,30 @@ pub struct ControlPlaneOptions {
     pub audit: Audit,
 }
 
+/// Encrypts all that etcd stores. It is in no file, so a folder that outlives a SIGKILL cannot be read.
+#[derive(Clone, Copy)]
+struct StorageKey([u8; 32]);
+
+impl StorageKey {
+    fn generate() -> Result<Self, Error> {
+        let mut key = [0; 32];
+        getrandom::fill(&mut key).map_err(Error::Random)?;
+        Ok(Self(key))
+    }
+
+    /// The API server's configuration, in a pipe.
+    fn piped(self) -> io::Result<Stdio> {
+        let keys = [json!({"name": "sandbox", "secret": BASE64_STANDARD.encode(self.0)})];
+        let configuration = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "EncryptionConfiguration",
+            "resources": [{"resources": ["*.*"], "providers": [{"aesgcm": {"keys": keys}}]}],
+        });
+        let (reader, mut writer) = io::pipe()?;
+        writer.write_all(configuration.to_string().as_bytes()).map(|()| reader.into())
+    }
+}
+
 /// Dropping it ends its processes and removes its files.
 pub struct ControlPlane {
     // Fields drop in this order: clients before their servers, and the folder last.
@@ -48,7 +75,8 @@ pub struct ControlPlane {
     folder: TempDir,
     address: SocketAddr,
     options: ControlPlaneOptions,
-    is_sealed: bool,
+    /// Only a sealed one has one.
+    seal: Option<StorageKey>,
     objects: Objects,
 }
 
@@ -59,35 +87,35 @@ pub fn free_address() -> Result<SocketAddr, Error> {
 
 impl ControlPlane {
     pub async fn start(options: ControlPlaneOptions) -> Result<Self, Error> {
-        Self::start_anywhere(options, false).await
+        Self::start_anywhere(options, None).await
     }
 
-    /// Its API server connects to nothing but etcd, whatever the objects in it say.
+    /// Its API server connects to nothing but etcd, whatever the objects in it say, and stores them encrypted.
     pub(super) async fn start_sealed(options: ControlPlaneOptions) -> Result<Self, Error> {
-        Self::start_anywhere(options, true).await
+        Self::start_anywhere(options, Some(StorageKey::generate()?)).await
     }
 
-    async fn start_anywhere(options: ControlPlaneOptions, is_sealed: bool) -> Result<Self, Error> {
+    async fn start_anywhere(options: ControlPlaneOptions, seal: Option<StorageKey>) -> Result<Self, Error> {
         for _ in 1..PORT_ATTEMPTS {
-            match Self::start_at(free_address()?, options, is_sealed).await {
+            match Self::start_at(free_address()?, options, seal).await {
                 Err(Error::Exited { log, .. }) if log.contains("address already in use") => {}
                 outcome => return outcome,
             }
         }
-        Self::start_at(free_address()?, options, is_sealed).await
+        Self::start_at(free_address()?, options, seal).await
     }
 
     async fn start_at(
         address: SocketAddr,
         options: ControlPlaneOptions,
-        is_sealed: bool,
+        seal: Option<StorageKey>,
     ) -> Result<Self, Error> {
         let folder = private_folder(address, options.audit)?;
         let objects = Objects::new(Client::try_from(load(&folder.path().join(ADMIN_KUBECONFIG)).await?)?);
         let etcd = spawn_etcd(folder.path())?;
-        let api_server = spawn_api_server(folder.path(), address, options, is_sealed)?;
+        let api_server = spawn_api_server(folder.path(), address, options, seal)?;
         let mut plane =
-            Self { controller_manager: None, api_server, etcd, folder, address, options, is_sealed, objects };
+            Self { controller_manager: None, api_server, etcd, folder, address, options, seal, objects };
         plane.wait_until_ready().await?;
         if options.controller_manager {
             plane.controller_manager = Some(spawn_controller_manager(plane.folder())?);
@@ -138,7 +166,7 @@ impl ControlPlane {
     /// Replaces the API server, running or stopped, with a new one at the same address.
     pub async fn restart_api_server(&mut self) -> Result<(), Error> {
         self.stop_api_server();
-        self.api_server = spawn_api_server(self.folder(), self.address, self.options, self.is_sealed)?;
+        self.api_server = spawn_api_server(self.folder(), self.address, self.options, self.seal)?;
         self.wait_until_ready().await
     }
 
@@ -199,12 +227,15 @@ fn dead_end_egress() -> String {
         .to_string()
 }
 
-fn spawn(program: &str, folder: &Path, arguments: &[&str]) -> Result<Process, Error> {
+fn spawn(program: &str, folder: &Path, arguments: &[&str], input: Stdio) -> Result<Process, Error> {
     let mut command = Command::new(find_program(program)?);
     command.args(arguments).current_dir(folder);
     // All three read settings from the environment, where some other cluster's may be.
     command.env_clear();
-    Process::spawn(command, &folder.join(format!("{program}.log")))
+    let log = folder.join(format!("{program}.log"));
+    let process = Process::spawn_with_input(command, input, &log)?;
+    // The API server logs values that it refuses. A file with no name goes when the processes do.
+    fs::remove_file(&log).map_err(Error::file(log)).map(|()| process)
 }
 
 fn spawn_etcd(folder: &Path) -> Result<Process, Error> {
@@ -218,14 +249,14 @@ fn spawn_etcd(folder: &Path) -> Result<Process, Error> {
         "--heartbeat-interval=20",
         "--election-timeout=100",
     ];
-    spawn("etcd", folder, &arguments)
+    spawn("etcd", folder, &arguments, Stdio::null())
 }
 
 fn spawn_api_server(
     folder: &Path,
     address: SocketAddr,
     options: ControlPlaneOptions,
-    is_sealed: bool,
+    seal: Option<StorageKey>,
 ) -> Result<Process, Error> {
     let always = [
         &format!("--etcd-servers={ETCD_CLIENT_URL}"),
@@ -257,12 +288,16 @@ fn spawn_api_server(
     ];
     let sealed = [
         "--egress-selector-config-file=egress.json",
+        "--encryption-provider-config=/dev/stdin",
         &format!("--feature-gates={SCALE_TO_ZERO}=true"),
         // The last needs a claim's StorageClass, which mostly comes from a chart.
         "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook,PersistentVolumeClaimResize",
     ];
     let audit: &[&str] = if options.audit == Audit::Off { &[] } else { &audit };
-    spawn("kube-apiserver", folder, &[&always[..], audit, if is_sealed { &sealed } else { &[] }].concat())
+    let arguments = [&always[..], audit, if seal.is_some() { &sealed } else { &[] }].concat();
+    let input = seal.map_or(Ok(Stdio::null()), StorageKey::piped);
+    let input = input.map_err(|source| Error::Spawn { program: "kube-apiserver".into(), source })?;
+    spawn("kube-apiserver", folder, &arguments, input)
 }
 
 fn spawn_controller_manager(folder: &Path) -> Result<Process, Error> {
@@ -274,5 +309,5 @@ fn spawn_controller_manager(folder: &Path) -> Result<Process, Error> {
         "--kube-api-qps=200",
         "--kube-api-burst=400",
     ];
-    spawn("kube-controller-manager", folder, &arguments)
+    spawn("kube-controller-manager", folder, &arguments, Stdio::null())
 }

@@ -68,7 +68,7 @@ pub enum Error {
     Listen(io::Error),
     #[error("cannot generate keys: {0}")]
     Keys(#[from] rcgen::Error),
-    #[error("cannot generate a token: {0}")]
+    #[error("cannot generate a token or a key: {0}")]
     Random(getrandom::Error),
     #[error("cannot load the sandbox's kubeconfig: {0}")]
     Kubeconfig(#[from] kube::config::KubeconfigError),

@@ -1,6 +1,7 @@
 //! Child processes that never outlive this one.
 
-use std::fs::{self, File};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{LazyLock, mpsc};
@@ -25,23 +26,29 @@ pub fn find_program(name: &str) -> Result<PathBuf, Error> {
 pub struct Process {
     child: Child,
     program: String,
-    log: PathBuf,
+    /// Open, so that it can be read after it has lost its name.
+    log: File,
 }
 
 impl Process {
     /// Both output streams replace the file `log`.
-    pub fn spawn(mut command: Command, log: &Path) -> Result<Self, Error> {
+    pub fn spawn(command: Command, log: &Path) -> Result<Self, Error> {
+        Self::spawn_with_input(command, Stdio::null(), log)
+    }
+
+    pub(super) fn spawn_with_input(mut command: Command, input: Stdio, log: &Path) -> Result<Self, Error> {
         use std::os::unix::process::CommandExt;
 
         let program = Path::new(command.get_program()).display().to_string();
         let stdout = File::create(log).map_err(Error::file(log))?;
         let stderr = stdout.try_clone().map_err(Error::file(log))?;
+        let log = File::open(log).map_err(Error::file(log))?;
         // In its own group the child does not get the terminal's Ctrl-C: its owner picks the moment.
-        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).process_group(0);
+        command.stdin(input).stdout(stdout).stderr(stderr).process_group(0);
         #[cfg(target_os = "linux")]
         die_with_parent(&mut command);
         match spawn_from_lasting_thread(command) {
-            Ok(child) => Ok(Self { child, program, log: log.into() }),
+            Ok(child) => Ok(Self { child, program, log }),
             Err(source) => Err(Error::Spawn { program, source }),
         }
     }
@@ -85,7 +92,9 @@ impl Process {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+        let mut bytes = vec![0; self.log.metadata().map_or(0, |it| it.len() as usize)];
+        let read = self.log.read_exact_at(&mut bytes, 0);
+        read.map(|()| String::from_utf8_lossy(&bytes).into_owned()).unwrap_or_default()
     }
 
     pub fn log_tail(&self, count: usize) -> String {
