@@ -59,6 +59,7 @@ impl std::fmt::Display for WatchTimeout {
 
 pub struct Feed<T> {
     pub kind: Arc<Kind>,
+    pub is_off: bool,
     pub store: Arc<Mutex<Store<T>>>,
     pub listed: CancellationToken,
     pub timeout: WatchTimeout,
@@ -66,7 +67,7 @@ pub struct Feed<T> {
 
 impl<T: View> Feed<T> {
     pub async fn run(self, kube: kube::Client, scope: Scope, namespace: Option<Arc<str>>) {
-        if !self.kind.watchable {
+        if self.is_off || !self.kind.watchable {
             return self.listed.cancel();
         }
         let page_size =

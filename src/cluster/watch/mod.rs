@@ -59,6 +59,7 @@ pub struct Watches {
     /// For the watches that start from now on.
     pub timeout: WatchTimeout,
     namespace: Option<Arc<str>>,
+    is_off: bool,
 }
 
 pub struct Watch<T> {
@@ -75,12 +76,23 @@ pub struct Watch<T> {
 
 impl Watches {
     pub(super) fn new(kube: kube::Client) -> Self {
-        Self { kube, running: Arc::default(), timeout: WatchTimeout::default(), namespace: None }
+        Self {
+            kube,
+            running: Arc::default(),
+            timeout: WatchTimeout::default(),
+            namespace: None,
+            is_off: false,
+        }
     }
 
     /// Watches of namespaced kinds then see this namespace alone, and cannot tell of any other.
     pub fn confine_to(&mut self, namespace: &str) {
         (self.running, self.namespace) = (Arc::default(), Some(namespace.into()));
+    }
+
+    /// Watches from now on never start, so their users ask the server.
+    pub fn turn_off(&mut self) {
+        (self.running, self.is_off) = (Arc::default(), true);
     }
 
     pub fn namespace(&self) -> Option<&str> {
@@ -102,6 +114,7 @@ impl Watches {
             (CancellationToken::new(), self.namespace.clone().filter(|_| kind.namespaced));
         let feed = feed::Feed {
             kind: kind.clone(),
+            is_off: self.is_off,
             store: store.clone(),
             listed: listed.clone(),
             timeout: self.timeout,
