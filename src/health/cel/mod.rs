@@ -5,11 +5,12 @@ mod tree;
 mod types;
 mod zones;
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use cel::{Context, Deadline, Env, ExecutionError, IdedExpr, RuntimeOptions, extensions};
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 pub const DEFAULT_COST_LIMIT: u64 = 1_000_000;
@@ -21,13 +22,18 @@ const STACK_BYTES: usize = 256 << 20;
 /// One step of a loop can scan a large value, which no count of steps would show.
 const TIME_LIMIT: Duration = Duration::from_secs(2);
 
-static ENVIRONMENT: LazyLock<Env> = LazyLock::new(environment);
+/// The limit is part of an environment. It comes from a flag, so a process has few.
+fn environment(cost_limit: u64) -> Arc<Env> {
+    static BY_LIMIT: Mutex<BTreeMap<u64, Arc<Env>>> = Mutex::new(BTreeMap::new());
+    BY_LIMIT.lock().entry(cost_limit).or_insert_with(|| new_environment(cost_limit).into()).clone()
+}
 
-fn environment() -> Env {
+fn new_environment(cost_limit: u64) -> Env {
     let mut environment = Env::stdlib();
     for extension in [extensions::strings, extensions::sets, extensions::encoders] {
         environment.add_extension(extension).expect("the extensions declare distinct functions");
     }
+    environment.set_options(RuntimeOptions::default().with_max_iterations(cost_limit.max(1)));
     environment
 }
 
@@ -54,7 +60,9 @@ impl Expression {
 
     /// Also checks that it names nothing but `variables`, and that it gives a boolean whatever they hold.
     pub fn parse_predicate(text: &str, variables: &[&str], cost_limit: u64) -> Result<Self, Error> {
-        Self::compile(text, cost_limit, |tree| types::check_predicate(tree, variables, &ENVIRONMENT))
+        Self::compile(text, cost_limit, |tree| {
+            types::check_predicate(tree, variables, &environment(cost_limit))
+        })
     }
 
     fn compile(
@@ -66,7 +74,8 @@ impl Expression {
             if text.len() > LONGEST_TEXT {
                 return Err(format!("it is longer than the limit of {LONGEST_TEXT} bytes"));
             }
-            let mut tree = ENVIRONMENT.parser().parse(text).map_err(|errors| errors.to_string())?;
+            let mut tree =
+                environment(cost_limit).parser().parse(text).map_err(|errors| errors.to_string())?;
             if tree::depth(&mut tree) > DEEPEST_TREE {
                 return Err(format!("it is nested deeper than the limit of {DEEPEST_TREE} levels"));
             }
@@ -82,14 +91,13 @@ impl Expression {
     /// May take as long as the time limit, so it belongs on a thread that may block.
     pub fn holds(&self, variables: &Map<String, Value>) -> Result<bool, Error> {
         let result = on_deep_stack(|| {
-            let mut environment = environment();
-            environment.set_options(RuntimeOptions::default().with_max_iterations(self.cost_limit.max(1)));
             let deadline = Deadline::after(TIME_LIMIT);
-            let mut context = Context::with_env(Arc::new(environment));
+            let mut context = Context::with_env(environment(self.cost_limit));
             context.set_interrupt(&deadline);
             cost::install(&mut context, self.cost_limit)?;
             zones::install(&mut context)?;
-            for (name, value) in variables {
+            // Most expressions read only `status`, which is the smallest part of an object.
+            for (name, value) in variables.iter().filter(|(name, _)| self.text.contains(*name)) {
                 context.add_variable_from_value(name, to_cel(value));
             }
             match context.resolve(&self.tree).map_err(describe)? {
