@@ -1,9 +1,8 @@
 //! `lockstep crds`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
-use super::Outcome;
+use super::{Outcome, output};
 use crate::api::crds;
 use crate::manifest::yaml;
 
@@ -21,7 +20,7 @@ pub fn run(args: Args) -> Outcome {
     let definitions = if args.arm { crds::of_arm() } else { crds::all() };
     let texts: Vec<_> = definitions.iter().map(yaml::to_string).collect::<Result<_, _>>()?;
     let Some(folder) = args.output else {
-        return Ok(std::io::stdout().write_all(texts.join("---\n").as_bytes())?);
+        return output::print(&texts.join("---\n")).map(drop);
     };
     for (definition, text) in definitions.iter().zip(texts) {
         let path =

@@ -1,11 +1,9 @@
 //! `lockstep install`: `config/`, built by our own engine.
 
-use std::io::Write;
-
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
-use super::Outcome;
+use super::{Outcome, output};
 use crate::api::crds;
 use crate::kustomize::{self, Resource};
 use crate::manifest::{MemoryTree, yaml};
@@ -95,7 +93,7 @@ pub fn run(args: Args) -> Outcome {
     let objects = kustomize::build(&MemoryTree::from_iter(FILES.iter().copied()), "", &options)?;
     let mut texts: Vec<_> = definitions.iter().map(yaml::to_string).collect::<Result<_, _>>()?;
     texts.extend(objects.iter().map(Resource::to_yaml).collect::<Result<Vec<_>, _>>()?);
-    Ok(std::io::stdout().write_all(texts.join("---\n").as_bytes())?)
+    output::print(&texts.join("---\n")).map(drop)
 }
 
 impl Layout {

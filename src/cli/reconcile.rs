@@ -5,8 +5,9 @@ use serde_json::json;
 use super::output::remark;
 use super::steer::{self, Sight, readiness, refuse_rsync};
 use super::{Outcome, block_on};
+use crate::api::names::REQUESTED_AT;
 use crate::report::State;
-use crate::report::text::{line, shell_name};
+use crate::report::text::{kubectl, line, shell_name};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -25,7 +26,8 @@ pub struct Args {
 pub fn run(args: Args) -> Outcome {
     block_on(async {
         let (steering, unit) = args.steering.open().await?;
-        refuse_rsync(&unit, "reconcile")?;
+        let by_hand = format!("{} --overwrite {REQUESTED_AT}=\"$(date)\"", kubectl("annotate", &unit.id));
+        refuse_rsync(&unit, "reconcile").map_err(|error| format!("{error}. To fetch now: {by_hand}"))?;
         if unit.state == State::Suspended {
             return Err(format!("{} is suspended: lockstep resume {}", unit.id, shell_name(&unit.id)).into());
         }

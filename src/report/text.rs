@@ -4,6 +4,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::State;
 use crate::manifest::ObjectId;
+use crate::redact::outgoing;
 
 pub const BOLD: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
@@ -43,10 +44,24 @@ pub fn quoted(word: &str) -> String {
     if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
+/// Without the secrets of the current [`crate::redact::scope`].
+pub fn masked(id: &ObjectId) -> ObjectId {
+    ObjectId::new(&id.group, &id.kind, &outgoing(&id.namespace), &outgoing(&id.name))
+}
+
 /// How our own commands take the unit.
 pub fn shell_name(id: &ObjectId) -> String {
     let name = if id.kind == "Kustomization" { id.name.clone() } else { format!("{}/{}", id.kind, id.name) };
     format!("{} -n {}", quoted(&name), quoted(&id.namespace))
+}
+
+pub fn kubectl(verb: &str, id: &ObjectId) -> String {
+    let namespace =
+        if id.namespace.is_empty() { String::new() } else { format!(" -n {}", quoted(&id.namespace)) };
+    let kind = [id.kind.to_lowercase(), id.group.clone()].join(".");
+    let object =
+        if verb == "logs" { id.name.clone() } else { format!("{}/{}", kind.trim_end_matches('.'), id.name) };
+    format!("kubectl{namespace} {verb} {}", quoted(&object))
 }
 
 impl State {

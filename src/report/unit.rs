@@ -159,11 +159,14 @@ fn first_text<'a>(values: impl IntoIterator<Item = &'a Value>) -> &'a str {
     values.into_iter().map(string).find(|text| !text.is_empty()).unwrap_or_default()
 }
 
-/// What is no URL, as `git@host:path`, has no place for a password.
+/// In what is no URL, as `git@host:path`, only the `@` of an image's digest does not end a user's name.
 fn without_credentials(url: &str) -> String {
     match url::Url::parse(url) {
-        Ok(parsed) => public_url(&parsed).into(),
-        Err(_) => url.rsplit('@').next().unwrap_or_default().into(),
+        Ok(parsed) if parsed.has_host() => public_url(&parsed).into(),
+        _ => {
+            let (place, digest) = url.split_at(url.rfind("@sha256:").unwrap_or(url.len()));
+            [place.rsplit('@').next().unwrap_or_default(), digest].concat()
+        }
     }
 }
 
@@ -290,9 +293,14 @@ mod tests {
 
     #[test]
     fn a_url_is_shown_without_its_credentials() {
-        for url in ["https://me:hunter2@example.com/a?key=hunter2", "https://me:hunter2@bad host/a"] {
+        for url in [
+            "https://me:hunter2@example.com/a?key=hunter2",
+            "https://me:hunter2@bad host/a",
+            "me:hunter2@example.com/a",
+        ] {
             let shown = unit(SOURCE_GROUP, "GitRepository", json!({"spec": {"url": url}})).url;
             assert!(shown.ends_with("/a") && !shown.contains("hunter2"), "{shown}");
         }
+        assert_eq!(without_credentials("example.com/a@sha256:0a1b"), "example.com/a@sha256:0a1b");
     }
 }

@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use super::text::{quoted, shell_name};
+use super::text::{kubectl, quoted, shell_name};
 use super::{Depth, Error, Hold, Node, Origin, Reader, Role, State, Unit};
 use crate::manifest::ObjectId;
 
@@ -225,15 +225,6 @@ fn describe_hold(id: &ObjectId, hold: &Hold) -> String {
     format!("{id} holds the deletion of {}", Vec::from_iter(groups).join("; and of "))
 }
 
-fn kubectl(verb: &str, id: &ObjectId) -> String {
-    let namespace =
-        if id.namespace.is_empty() { String::new() } else { format!(" -n {}", quoted(&id.namespace)) };
-    let kind = [id.kind.to_lowercase(), id.group.clone()].join(".");
-    let object =
-        if verb == "logs" { id.name.clone() } else { format!("{}/{}", kind.trim_end_matches('.'), id.name) };
-    format!("kubectl{namespace} {verb} {}", quoted(&object))
-}
-
 fn advise(unit: &Unit) -> String {
     let (name, place) = (shell_name(&unit.id), if unit.path.is_empty() { "the source" } else { &unit.path });
     let is_rsync = unit.id.group == crate::api::rsync::GROUP;
@@ -246,6 +237,16 @@ fn advise(unit: &Unit) -> String {
         (State::Progressing | State::Blocked, ..) => format!("Wait for it: lockstep status {name} --watch"),
         (_, _, "Source") if is_rsync => format!("Check {}, its credentials and its files", unit.url),
         _ if is_rsync => format!("Correct its spec or the files in {place}"),
+        (_, Some(Role::Source), "AuthenticationFailed") => {
+            format!("Check the Secret or the identity that it logs in with, then: lockstep reconcile {name}")
+        }
+        (
+            _,
+            Some(Role::Source),
+            "VerificationError" | "InvalidCommitSignature" | "InvalidTagSignature" | "InvalidGitObject",
+        ) => {
+            format!("Sign the revision with a key that spec.verify trusts, then: lockstep reconcile {name}")
+        }
         (_, Some(Role::Source), _) => {
             format!("Check that the cluster can reach and read {}, then: lockstep reconcile {name}", unit.url)
         }
