@@ -1,4 +1,6 @@
 //! The deletions that wait for an approval, as the condition `PruneHeld` tells of them.
+//!
+//! Clusters store both of its wordings, and the controller that wrote one may be older than this command.
 
 use std::collections::HashSet;
 
@@ -22,7 +24,7 @@ pub struct HeldObjects {
 }
 
 impl Hold {
-    pub(super) fn parse(message: &str) -> Option<Self> {
+    pub fn parse(message: &str) -> Option<Self> {
         let (list, advice) = message.rsplit_once("To delete them")?;
         let token = advice.split_once(APPROVE_PRUNE)?.1.rsplit(['=', ' ']).next()?.trim().into();
         let groups = list.strip_prefix("Not deleted:\n").map_or_else(|| of_sentences(list), of_lines);

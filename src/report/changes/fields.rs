@@ -31,7 +31,7 @@ pub struct FieldChange {
 pub struct Secrecy<'a> {
     pub secrets: &'a Secrets,
     /// The old form may hold decrypted or substituted values that `secrets` lacks.
-    pub has_decrypted: bool,
+    pub has_unknown_secrets: bool,
 }
 
 struct Comparison<'a> {
@@ -125,9 +125,8 @@ impl Comparison<'_> {
             (Some(old), Some(new)) if old.contains('\n') || new.contains('\n') => {
                 self.lines(path, &old, &new)
             }
-            (old, new) if before.is_boolean() || (before.is_number() && after.is_number()) => {
-                self.add(path, old, new)
-            }
+            // The new one tells what the old one was.
+            (old, new) if before.is_boolean() && after.is_boolean() => self.add(path, old, new),
             (old, new) if names_owner => self.add(path, old, new),
             (old, new) => self.add_public(path, old, new),
         }
@@ -152,10 +151,7 @@ impl Comparison<'_> {
 
     /// The new value is public. The old one may have been decrypted from a file that is gone.
     fn add_public(&mut self, path: &str, before: Option<String>, after: Option<String>) {
-        let is_shown = |old: &String| {
-            !self.secrecy.has_decrypted || after.as_ref().is_some_and(|new| is_renumbered(old, new))
-        };
-        let before = before.map(|old| if is_shown(&old) { old } else { MASK.into() });
+        let before = before.map(|old| if self.secrecy.has_unknown_secrets { MASK.into() } else { old });
         self.add(path, before, after);
     }
 
@@ -168,30 +164,17 @@ impl Comparison<'_> {
     }
 }
 
-/// Whether two texts differ only in versions, quantities or digests.
-fn is_renumbered(old: &str, new: &str) -> bool {
-    let is_number = |word: &str| {
-        let digits = word.trim_start_matches('v').trim_end_matches(['m', 's', 'h', 'K', 'M', 'G', 'i']);
-        let is_digest = matches!(word.len(), 40 | 64) && word.bytes().all(|it| it.is_ascii_hexdigit());
-        is_digest || ((1..=4).contains(&digits.len()) && digits.bytes().all(|it| it.is_ascii_digit()))
-    };
-    let [old, new] = [old, new].map(|text| Vec::from_iter(text.split(|c: char| !c.is_alphanumeric())));
-    let is_one_digest = old.len() == 1 && old[0].len() >= 40;
-    !is_one_digest
-        && old.len() == new.len()
-        && old.iter().zip(new).all(|(old, new)| *old == new || (is_number(old) && is_number(new)))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
 
-    fn compare(kind: &str, before: Value, after: Value, has_decrypted: bool) -> Vec<String> {
+    fn compare(kind: &str, before: Value, after: Value, has_unknown_secrets: bool) -> Vec<String> {
         let mut secrets = Secrets::default();
         secrets.add(&json!("hunter2"));
-        let (id, secrecy) = (ObjectId::new("", kind, "a", "b"), Secrecy { secrets: &secrets, has_decrypted });
+        let (id, secrecy) =
+            (ObjectId::new("", kind, "a", "b"), Secrecy { secrets: &secrets, has_unknown_secrets });
         let show = |it: FieldChange| {
             format!("{}: {} -> {}", it.path, it.before.unwrap_or_default(), it.after.unwrap_or_default())
         };
@@ -225,12 +208,19 @@ mod tests {
     }
 
     #[test]
-    fn where_files_are_decrypted_an_old_value_shows_only_beside_a_new_number() {
-        let before = json!({"image": "web:v1.2", "password": "s3cret", "removed": "s3cret", "replicas": 1});
-        let after = json!({"image": "web:v1.3", "password": "none", "replicas": 2});
+    fn where_files_are_decrypted_no_old_text_or_number_shows() {
+        let before =
+            json!({"on": true, "password": "s3cret", "pin": 4711, "removed": "s3cret", "url": "db:5433"});
+        let after = json!({"on": false, "password": "none", "pin": 0, "url": "db:5432"});
         assert_eq!(
             compare("Widget", before, after, true),
-            ["image: web:v1.2 -> web:v1.3", "password: *** -> none", "removed: *** -> ", "replicas: 1 -> 2"]
+            [
+                "on: true -> false",
+                "password: *** -> none",
+                "pin: *** -> 0",
+                "removed: *** -> ",
+                "url: *** -> db:5432"
+            ]
         );
     }
 }

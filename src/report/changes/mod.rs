@@ -7,7 +7,9 @@ use serde::Serialize;
 
 pub use fields::{FieldChange, Secrecy};
 
+use super::text::masked;
 use crate::manifest::ObjectId;
+use crate::redact;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +40,11 @@ pub struct Change {
 impl Change {
     pub fn new(id: ObjectId, action: Action, note: impl Into<String>) -> Self {
         Self { id, action, note: note.into(), fields: Vec::new() }
+    }
+
+    /// With the secrets of the current [`redact::scope`].
+    pub fn mask_names(&mut self) {
+        (self.id, self.note) = (masked(&self.id), redact::outgoing(&self.note));
     }
 }
 

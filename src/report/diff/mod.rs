@@ -55,10 +55,7 @@ pub struct Request {
 
 pub async fn diff(mut cluster: Cluster, request: Request) -> Result<Changes, Error> {
     let reader = Reader::new(&cluster);
-    let (kustomizations, is_confined) = sources::kustomizations(&reader, &request.namespace).await?;
-    if is_confined {
-        cluster.watches.confine_to(&request.namespace);
-    }
+    let kustomizations = sources::kustomizations(&reader, &mut cluster, &request.namespace).await?;
     let (root, sources) = sources::choose(&reader, &request, &kustomizations).await?;
     let failed = |cause| Error::Folder { path: root.clone(), cause };
     let storage =
@@ -90,7 +87,7 @@ pub async fn diff(mut cluster: Cluster, request: Request) -> Result<Changes, Err
     let remote_bases = (!options.no_remote_bases).then(|| RemoteBases::new(limits.of_artifacts()));
     let renderer = Renderer::new(limits.of_builds()).with_remote_bases(remote_bases);
     let setting = Setting { artifacts, renderer, options, proposed, is_as_caller: request.is_as_caller };
-    let outlooks = Preview::new(cluster, setting).await?.outlooks(|key| request.wants(key)).await;
+    let outlooks = Preview::new(cluster, kustomizations, setting).outlooks(|key| request.wants(key)).await;
     let outlooks = outlooks.ok_or(Error::Unwatched)?;
     if outlooks.is_empty() {
         return Err(Error::NothingBuilds(request.describe()));
@@ -135,7 +132,6 @@ impl Request {
 fn section(mut outlook: Outlook) -> Section {
     redact::learn(&outlook.secrets);
     let (mut changes, mut errors) = (Vec::new(), Vec::new());
-    let secrecy = Secrecy { secrets: &outlook.secrets, has_decrypted: outlook.has_unknown_secrets };
     for (id, foreseen) in std::mem::take(&mut outlook.applied) {
         let (action, note, compared) = match foreseen {
             Foreseen::Unchanged => continue,
@@ -157,17 +153,16 @@ fn section(mut outlook: Outlook) -> Section {
                 (Action::Recreate, "an immutable field changes", compared)
             }
         };
+        let has_unknown_secrets =
+            outlook.has_unknown_secrets || outlook.taken_with_unknown_secrets.contains(&id);
+        let secrecy = Secrecy { secrets: &outlook.secrets, has_unknown_secrets };
         let fields =
             compared.map(|it| *it).map(|[before, after]| FieldChange::between(&id, before, after, secrecy));
         changes.push(Change { fields: fields.unwrap_or_default(), ..Change::new(id, action, note) });
     }
     changes.extend(departures(&outlook));
     errors.extend(outlook.problem.take());
-    for change in &mut changes {
-        for text in [&mut change.id.name, &mut change.id.namespace, &mut change.note] {
-            *text = redact::outgoing(text);
-        }
-    }
+    changes.iter_mut().for_each(Change::mask_names);
     let note = match outlook.fate {
         Fate::IsDeleted => "deleted",
         _ if outlook.is_suspended => "suspended, so nothing happens until it is resumed",

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,24 +11,38 @@ use serde_json::Value;
 use super::{Error, Request};
 use crate::api::kustomization::SourceKind;
 use crate::api::names::KUSTOMIZE_GROUP;
-use crate::cluster::{self, Key};
+use crate::cluster::{self, Cluster, Key, Scope, Watch, Whole};
 use crate::controllers::kustomization::preview::SourceName;
 use crate::listing::abridged;
 use crate::manifest::ObjectId;
-use crate::report::{Reader, Unit, string};
+use crate::report::{self, Reader, Unit, string};
 
 const SOURCES_SHOWN: usize = 10;
+const LIST_PATIENCE: Duration = Duration::from_secs(70);
 
-/// With whether they are only those of the namespace, because the others may not be read.
-pub async fn kustomizations(reader: &Reader, namespace: &str) -> Result<(Vec<Unit>, bool), Error> {
+/// Watches the Kustomizations. If only those of the namespace may be read, confines the cluster to that.
+pub async fn kustomizations(
+    reader: &Reader,
+    cluster: &mut Cluster,
+    namespace: &str,
+) -> Result<Arc<Watch<Whole>>, Error> {
     let unserved =
         || cluster::Error::NotServed { kind: "Kustomization".into(), api_version: KUSTOMIZE_GROUP.into() };
     let kind = reader.kind(KUSTOMIZE_GROUP, "Kustomization").await?.ok_or_else(unserved)?;
-    match reader.units(&kind, "").await {
-        Err(crate::report::Error::Unreadable(_, error)) if error.is_forbidden() && !namespace.is_empty() => {
-            Ok((reader.units(&kind, namespace).await?, true))
+    loop {
+        let watch = cluster.watches.of(&kind, Scope::All);
+        watch.listed_within(LIST_PATIENCE).await;
+        if watch.all().is_some() {
+            return Ok(watch);
         }
-        all => Ok((all?, false)),
+        // A watch does not say why it is down, and a list does.
+        let seen = cluster.watches.namespace().unwrap_or_default();
+        match reader.units(&kind, seen).await {
+            Err(report::Error::Unreadable(_, error)) if error.is_forbidden() && seen != namespace => {
+                cluster.watches.confine_to(namespace);
+            }
+            listed => return Err(listed.map_or_else(Error::from, |_| Error::Unwatched)),
+        }
     }
 }
 
@@ -34,7 +50,7 @@ pub async fn kustomizations(reader: &Reader, namespace: &str) -> Result<(Vec<Uni
 pub async fn choose(
     reader: &Reader,
     request: &Request,
-    kustomizations: &[Unit],
+    kustomizations: &Watch<Whole>,
 ) -> Result<(PathBuf, Vec<(SourceName, Option<String>)>), Error> {
     let mut ids = BTreeSet::new();
     for name in &request.sources {
@@ -42,12 +58,15 @@ pub async fn choose(
         ids.insert(reader.find(&name, &request.namespace).await?);
     }
     if ids.is_empty() {
-        let is_wanted = |unit: &&Unit| request.wants(&Key::new(&unit.id.namespace, &unit.id.name));
+        let mut all = kustomizations.all().ok_or(Error::Unwatched)?;
         // One that is yet to be created may come from any.
-        let is_new = !kustomizations.iter().any(|unit| is_wanted(&unit));
-        ids.extend(
-            kustomizations.iter().filter(|unit| is_new || is_wanted(unit)).filter_map(|it| it.source.clone()),
-        );
+        if all.keys().any(|key| request.wants(key)) {
+            all.retain(|key, _| request.wants(key));
+        }
+        let source_of = |(key, object): (&Key, &Arc<Whole>)| {
+            Unit::of(kustomizations.kind().id(key), &object.decode().ok()?).source
+        };
+        ids.extend(all.iter().filter_map(source_of));
     }
     let mut sources = Vec::new();
     for id in ids {

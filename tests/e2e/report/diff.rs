@@ -110,11 +110,11 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
         1,
         &[
             "containers[main].env[DATABASE].value\n-     ***\n+     ***\n",
-            "containers[main].image\n-     web:1\n+     web:2\n",
+            "containers[main].image\n-     ***\n+     web:2\n",
             "~ change ConfigMap/default/sized\n    data.k\n-     ***\n+     large\n",
             "~ change ConfigMap/default/heir\n    data.k\n-     ***\n+     ***\n",
             "~ change Secret/default/variables\n    data.PASSWORD\n-     ***\n+     ***\n",
-            "! recreate ConfigMap/default/frozen: an immutable field changes\n    data.k\n-     1\n+     2\n",
+            "! recreate ConfigMap/default/frozen: an immutable field changes\n    data.k\n-     ***\n+     2\n",
             "! hold Namespace/team: it would take along ConfigMap/team/kept, which is protected",
             "Kustomization/default/new (new)",
             "+ create ConfigMap/fresh/first: not checked",
@@ -140,14 +140,21 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
     assert!(!only.out.contains("Kustomization/default/root"));
     write(&rig, "root", &[kustomization("heir", json!({}))]);
     write(&rig, "heir", &[config_map("disinherited", "plain")]);
+    let mut requests = rig.requests();
     diff(&rig, ". heir")
         .await
         .says(1, &["ConfigMap/default/disinherited\n    data.k\n-     ***\n+     ***\n"]);
+    // One object is not worth a list of what all Kustomizations manage.
+    let of_one = rig.requests();
+    let lists_of = |resource| of_one.iter().filter(|it| it.verb == "list" && it.resource == resource).count();
+    assert_eq!(["kustomizations", "configmaps"].map(lists_of), [1, 0]);
+    requests.extend(of_one);
     // Its folder is still there, and its parent deletes it.
     diff(&rig, ". app").await.says(1, &["- prune Kustomization/default/app", "default/app (deleted)"]);
     write(&rig, "root", &root("new-password", "large"));
+    requests.extend(rig.requests());
     let writes =
-        rig.requests().into_iter().filter(|it| !it.dry_run && !["get", "list", "watch"].contains(&&*it.verb));
+        requests.into_iter().filter(|it| !it.dry_run && !["get", "list", "watch"].contains(&&*it.verb));
     assert_eq!(Vec::from_iter(writes), []);
 
     write(

@@ -117,9 +117,10 @@ fn observed(before: &Snapshot, after: &Snapshot) -> BTreeSet<String> {
         } else if differs("/data") || owner != successor {
             facts.insert(format!("change {name}"));
         }
-        facts.extend(
-            differs("/data").then(|| format!("value {name} {} {}", old["data"]["k"], new["data"]["k"])),
-        );
+        // Nothing tells whether an owner that is gone had secrets.
+        let is_orphan = owner.as_str().is_some_and(|owner| !before.contains_key(owner));
+        let shown = if is_orphan { &json!("***") } else { &old["data"]["k"] };
+        facts.extend(differs("/data").then(|| format!("value {name} {shown} {}", new["data"]["k"])));
         facts.extend((owner != successor).then(|| format!("owner {name} {owner} {successor}")));
         let is_held = after.values().any(|it| hold(it).split([',', '.', '/']).any(|word| word == name));
         facts.extend(is_held.then(|| format!("hold {name}")));

@@ -1,33 +1,31 @@
 //! What the controller would do if some sources came to hold other files. It is the controller's own build,
 //! checks and prune, on a client that cannot write.
 
+mod inheritance;
 mod roster;
 mod run;
 mod secrets;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 pub use super::source::Name as SourceName;
 use super::{Kustomizations, Options};
 use crate::api::Artifact;
-use crate::api::names::KUSTOMIZE_GROUP;
-use crate::cluster::{self, Cluster, Key, Scope, Watch, Whole};
+use crate::cluster::{Cluster, Key, Watch, Whole};
 use crate::credentials::Entries;
 use crate::manifest::ObjectId;
 use crate::redact::Secrets;
 use crate::render::Renderer;
 use crate::source::Artifacts;
 use crate::sync::{Foreseen, Pruned};
+pub use inheritance::{Provider, inherited};
 use roster::Roster;
 
 const KUSTOMIZATIONS_AT_ONCE: usize = 8;
-const LIST_PATIENCE: Duration = Duration::from_secs(70);
 
 /// ConfigMaps and Secrets, by whether each is a Secret and its key.
 type VariableSources = HashMap<(bool, Key), Entries>;
@@ -73,6 +71,8 @@ pub struct Outlook {
     /// Whether a live object may hold a secret that `secrets` lacks: one decrypted from a file that is gone,
     /// reshaped by an expression that is gone, or since replaced in its Secret.
     pub has_unknown_secrets: bool,
+    /// The objects of which the same is true because of the Kustomization that they come from.
+    pub taken_with_unknown_secrets: HashSet<ObjectId>,
 }
 
 pub struct Preview {
@@ -92,22 +92,20 @@ pub struct Setting {
 }
 
 impl Preview {
-    pub async fn new(mut cluster: Cluster, setting: Setting) -> Result<Self, cluster::Error> {
+    /// `siblings` shows the Kustomizations, and has listed them.
+    pub fn new(mut cluster: Cluster, siblings: Arc<Watch<Whole>>, setting: Setting) -> Self {
         cluster.client = cluster.client.rehearsing();
-        let kind = cluster.discovery.find(KUSTOMIZE_GROUP, "Kustomization", None, Instant::now()).await?;
-        let siblings = cluster.watches.of(&kind, Scope::All);
-        siblings.listed_within(LIST_PATIENCE).await;
         let proposal = Proposal { artifacts: setting.proposed, variables: Mutex::default() };
         let mut controller =
             Kustomizations::new(cluster, setting.artifacts, setting.renderer, setting.options);
         controller.proposal = Some(proposal);
-        Ok(Self { controller, siblings, is_as_caller: setting.is_as_caller })
+        Self { controller, siblings, is_as_caller: setting.is_as_caller }
     }
 
     /// For each wanted Kustomization that builds from the proposed sources, will do so, or is deleted by one
     /// that does, and for that one. `None` if the Kustomizations cannot be watched.
     pub async fn outlooks(&self, is_wanted: impl Fn(&Key) -> bool) -> Option<Vec<Outlook>> {
-        let roster = Roster::gather(self, self.siblings.all()?).await;
+        let roster = Roster::gather(self, self.siblings.all()?, &is_wanted).await;
         let disowning: HashSet<_> =
             roster.live.keys().filter(|key| is_wanted(key)).flat_map(|key| roster.disowning(key)).collect();
         let wanted =

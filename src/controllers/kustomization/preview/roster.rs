@@ -40,6 +40,8 @@ pub struct Roster {
     pub kinds: HashSet<(String, String)>,
     /// For each Kustomization and ConfigMap of a build: whose build that is, and the object.
     pub providers: HashMap<ObjectId, (Key, Object)>,
+    /// Whether lists of all that Kustomizations manage cost less than a request for each wanted object.
+    pub is_worth_listing: bool,
 }
 
 #[derive(Deserialize)]
@@ -58,9 +60,13 @@ pub fn variable_sources(key: &Key, spec: &KustomizationSpec) -> Vec<(bool, Key)>
 }
 
 impl Roster {
-    pub async fn gather(preview: &Preview, live: HashMap<Key, Arc<Whole>>) -> Self {
+    pub async fn gather(
+        preview: &Preview,
+        live: HashMap<Key, Arc<Whole>>,
+        is_wanted: impl Fn(&Key) -> bool,
+    ) -> Self {
         let (members, namespaces, kinds, providers) = Default::default();
-        let mut roster = Self { live, members, namespaces, kinds, providers };
+        let mut roster = Self { live, members, namespaces, kinds, providers, is_worth_listing: true };
         let Some(proposal) = &preview.controller.proposal else { return roster };
         for _ in 0..ROUNDS {
             let mut specs = roster.specs();
@@ -95,6 +101,9 @@ impl Roster {
             }
         }
         roster.note_definitions();
+        let wanted = roster.members.iter().filter(|(key, _)| is_wanted(key)).flat_map(|(_, it)| &it.build);
+        // One request costs about as much as listing the objects of one usual Kustomization.
+        roster.is_worth_listing = wanted.map(|build| build.objects.len()).sum::<usize>() > roster.live.len();
         roster
     }
 

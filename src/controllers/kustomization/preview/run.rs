@@ -40,6 +40,7 @@ impl Outlook {
             problem,
             secrets,
             has_unknown_secrets,
+            taken_with_unknown_secrets: HashSet::new(),
         }
     }
 
@@ -66,7 +67,9 @@ impl Preview {
         let mut outlook = Outlook { is_suspended: member.spec.suspend, ..Outlook::new(key, fate) };
         let build = match &member.build {
             Ok(build) => build,
-            Err(problem) => return Outlook { problem: Some(problem.clone()), ..outlook },
+            Err(problem) => {
+                return Outlook { problem: Some(roster.inherited(key, member).mask(problem)), ..outlook };
+            }
         };
         redact::scope(async move {
             let outcome = self.run(roster, member, build, &mut outlook).await;
@@ -90,7 +93,7 @@ impl Preview {
         self.learn_secrets(roster, member, outlook).await?;
         redact::learn(&outlook.secrets);
 
-        let (cluster, mut stale) = self.connect(&pass, outlook).await?;
+        let (cluster, mut stale) = self.connect(roster, &pass, outlook).await?;
         let (target, mut ledger) = (self.target(&pass, &cluster, choices.policy.clone()), Ledger::new(|| {}));
         ledger.set_desired(&build.objects, &target);
         outlook.applied = ledger.preview(&target).await;
@@ -130,7 +133,7 @@ impl Preview {
                 .abandon(&stored_inventory(&pass.status), "its Kustomization deletes nothing when it goes");
             return Ok(());
         }
-        let (cluster, inventory) = self.connect(&pass, outlook).await?;
+        let (cluster, inventory) = self.connect(roster, &pass, outlook).await?;
         let peers = Survey::begin(&self.controller, &pass, &cluster, None)?.peers(None, &inventory).await?;
         let approval = pass.annotation(APPROVE_PRUNE);
         let rules = PruneRules { approval, peers: Some(&peers), ..PruneRules::default() };
@@ -168,9 +171,17 @@ impl Preview {
     }
 
     /// Also gives the entries of the inventory that are in that cluster.
-    async fn connect(&self, pass: &Pass, outlook: &mut Outlook) -> Result<(Cluster, Inventory), Problem> {
+    async fn connect(
+        &self,
+        roster: &Roster,
+        pass: &Pass,
+        outlook: &mut Outlook,
+    ) -> Result<(Cluster, Inventory), Problem> {
         let mut cluster = destination::connect(&self.controller, pass.key(), &pass.spec).await?;
         cluster.client = cluster.client.rehearsing();
+        if !roster.is_worth_listing {
+            cluster.watches.turn_off();
+        }
         let is_described = destination::is_described_by_inventory(&self.controller, pass, &cluster).await;
         let mut inventory = stored_inventory(&pass.status);
         if !is_described.map_err(|error| Problem::Client(error.to_string()))? {

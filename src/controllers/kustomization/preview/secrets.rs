@@ -1,11 +1,8 @@
 //! Which values of a Kustomization's objects are secret, before a change and after it.
-//!
-//! A secret stays one when a build hands it on to another, in a spec or in a ConfigMap of variables.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use serde_json::json;
-
+use super::inheritance::{Provider, handed_on, inherited};
 use super::roster::{Member, Roster, spec_of, variable_sources};
 use super::{Outlook, Preview};
 use crate::api::kustomization::KustomizationSpec;
@@ -25,7 +22,7 @@ impl Preview {
         outlook: &mut Outlook,
     ) -> Result<(), Problem> {
         let key = &outlook.key;
-        outlook.secrets = inherited(roster, key, member);
+        outlook.secrets = roster.inherited(key, member);
         let inherits = !outlook.secrets.is_empty();
         member.build.iter().for_each(|build| outlook.secrets.add_all(&build.secrets));
         let Some(spec) = live_spec(roster, key) else { return Ok(()) };
@@ -64,22 +61,27 @@ impl Preview {
 
     /// An object that changes hands holds the secrets of the Kustomization that applied it last.
     pub(super) async fn learn_from_former_owners(&self, roster: &Roster, outlook: &mut Outlook) {
-        let owners = outlook.applied.iter().filter_map(|(_, foreseen)| match foreseen {
-            Foreseen::Configured { compared, .. } | Foreseen::Recreated(compared) => {
-                (FLUX.read_owner)(&compared.as_ref()?[0]["metadata"])
+        let mut by_owner = HashMap::<_, Vec<_>>::new();
+        for (id, foreseen) in &outlook.applied {
+            if let Foreseen::Configured { compared: Some(forms), .. } | Foreseen::Recreated(Some(forms)) =
+                foreseen
+                && let Some(owner) = (FLUX.read_owner)(&forms[0]["metadata"])
+            {
+                by_owner.entry(Key::new(&owner.namespace, &owner.name)).or_default().push(id.clone());
             }
-            _ => None,
-        });
-        let owners = owners.map(|id| Key::new(&id.namespace, &id.name));
-        let former: HashSet<_> = owners.filter(|key| *key != outlook.key).collect();
-        for key in former.iter().flat_map(|key| roster.lineage(key)) {
-            let Some(spec) = live_spec(roster, &key) else {
-                outlook.has_unknown_secrets = true;
-                continue;
-            };
-            outlook.has_unknown_secrets |= reads_secrets(&key, &spec);
-            // Those that cannot be read count among the unknown.
-            outlook.secrets.extend(self.values(&key, &spec, true).await.unwrap_or_default());
+        }
+        by_owner.remove(&outlook.key);
+        for (owner, ids) in by_owner {
+            for key in roster.lineage(&owner) {
+                let spec = live_spec(roster, &key);
+                if spec.as_ref().is_none_or(|spec| reads_secrets(&key, spec)) {
+                    outlook.taken_with_unknown_secrets.extend(ids.iter().cloned());
+                }
+                if let Some(spec) = spec {
+                    // Those that cannot be read count among the unknown.
+                    outlook.secrets.extend(self.values(&key, &spec, true).await.unwrap_or_default());
+                }
+            }
         }
     }
 
@@ -107,12 +109,6 @@ fn live_spec(roster: &Roster, key: &Key) -> Option<KustomizationSpec> {
     spec_of(roster.live.get(key)?)
 }
 
-/// The parts of a spec whose values end up in objects.
-fn handed_on(spec: &KustomizationSpec) -> String {
-    let inline = spec.post_build.as_ref().map(|post_build| &post_build.substitute);
-    json!([inline, spec.patches, spec.common_metadata]).to_string()
-}
-
 fn reads_secrets(key: &Key, spec: &KustomizationSpec) -> bool {
     spec.decryption.is_some() || variable_sources(key, spec).iter().any(|(is_secret, _)| *is_secret)
 }
@@ -122,23 +118,14 @@ fn ancestors(roster: &Roster, key: &Key) -> Vec<(Key, KustomizationSpec)> {
     above.filter_map(|key| live_spec(roster, &key).map(|spec| (key, spec))).collect()
 }
 
-/// The secrets of the new builds that hand some on to this one.
-fn inherited(roster: &Roster, key: &Key, member: &Member) -> Secrets {
-    let inputs = |key: &Key, member: &Member| {
-        let maps = variable_sources(key, &member.spec).into_iter().filter(|(is_secret, _)| !is_secret);
-        let maps = maps.map(|(_, it)| ObjectId::new("", "ConfigMap", &it.namespace, &it.name));
-        let own = ObjectId::new(KUSTOMIZE_GROUP, "Kustomization", &key.namespace, &key.name);
-        Vec::from_iter(maps.chain([own]).filter_map(|id| roster.providers.get(&id)))
-    };
-    let mut pending = inputs(key, member);
-    let variables = pending.iter().map(|(_, object)| object.to_value()["data"].to_string());
-    let received = String::from_iter(variables) + &handed_on(&member.spec);
-    let (mut secrets, mut seen) = (Secrets::default(), HashSet::new());
-    while let Some((key, _)) = pending.pop() {
-        let Some(provider) = roster.members.get(key).filter(|_| seen.insert(key)) else { continue };
-        let theirs = provider.build.iter().map(|build| &build.secrets);
-        theirs.filter(|it| it.mask(&received) != received).for_each(|it| secrets.add_all(it));
-        pending.extend(inputs(key, provider));
+impl Roster {
+    /// The secrets of the new builds that hand some on to this one.
+    pub fn inherited(&self, key: &Key, member: &Member) -> Secrets {
+        let id_of = |key: &Key| ObjectId::new(KUSTOMIZE_GROUP, "Kustomization", &key.namespace, &key.name);
+        inherited(&id_of(key), &member.spec, |input| {
+            let (key, object) = self.providers.get(input)?;
+            let Member { spec, build, .. } = self.members.get(key)?;
+            Some(Provider { id: id_of(key), spec, secrets: &build.as_ref().ok()?.secrets, object })
+        })
     }
-    secrets
 }
