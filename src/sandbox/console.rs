@@ -9,7 +9,8 @@ use super::ROOT;
 use super::findings::{Findings, Format};
 use super::progress::{Item, Progress, State};
 use crate::manifest::ObjectId;
-use crate::report::text::{inert, line};
+use crate::redact::outgoing;
+use crate::report::text::{inert, line, masked};
 
 const SHORT_HASH: usize = 7;
 
@@ -44,7 +45,7 @@ impl Console {
 
     /// Shows the changes that the message of a controller's event lists.
     pub fn show_changes(&self, message: &str) {
-        message.lines().filter_map(change).for_each(|line| self.say(line));
+        outgoing(message).lines().filter_map(change).for_each(|line| self.say(line));
     }
 
     pub fn show_revisions(&mut self, progress: &Progress) {
@@ -52,7 +53,7 @@ impl Console {
         for Item { id, revision, .. } in progress.items.iter().filter(is_shown) {
             let Some(revision) = revision else { continue };
             if self.revisions.insert(id.clone(), revision.clone()).as_ref() != Some(revision) {
-                self.say(format_args!("\n{id} is at {}", shorten(revision)));
+                self.say(format_args!("\n{} is at {}", masked(id), shorten(revision)));
             }
         }
     }
@@ -73,7 +74,12 @@ impl Console {
     pub fn show_waits(&mut self, progress: &Progress) {
         for item in progress.items.iter().filter(|item| item.state == State::InProgress) {
             if self.waits.insert(item.id.clone()) {
-                self.say(format_args!("  {:<10}  {}: {}", "waiting", item.id, line(&item.cause)));
+                self.say(format_args!(
+                    "  {:<10}  {}: {}",
+                    "waiting",
+                    masked(&item.id),
+                    line(outgoing(&item.cause))
+                ));
             }
         }
     }

@@ -26,6 +26,7 @@ use super::workloads::roll_out_forever;
 use super::{Audit, ControlPlane, ControlPlaneOptions, Error, controllers, definitions, provider};
 use crate::api::{GoDuration, crds};
 use crate::dashboard::{self, Dashboard};
+use crate::redact;
 
 /// After this long without progress, say what is being waited for.
 const QUIET_NOTICE: Duration = Duration::from_secs(10);
@@ -125,7 +126,12 @@ impl Session {
     }
 
     /// With a deadline, succeeds if something has passed and nothing has failed. Without, only an error ends it.
-    pub async fn run(mut self) -> Result<(), Error> {
+    pub async fn run(self) -> Result<(), Error> {
+        redact::scope(self.rehearse()).await
+    }
+
+    async fn rehearse(mut self) -> Result<(), Error> {
+        redact::learn(&self.stage.current().secrets());
         let (stage, stop) = (&self.stage, CancellationToken::new());
         let outlets = (stage.publisher.shelf.storage.clone(), self.inbox.url.clone());
         let mut managers = vec![

@@ -16,6 +16,7 @@ use super::repository::Revision;
 use super::{ControlPlane, Error, KUSTOMIZE_API};
 use crate::api::names::{KUSTOMIZE_GROUP, REQUESTED_AT};
 use crate::manifest::ObjectId;
+use crate::redact;
 
 const SECOND_RUN: &str = "sandbox-second-run";
 
@@ -53,6 +54,7 @@ impl Stage {
     }
 
     pub async fn adopt(&mut self, plan: Arc<Plan>) -> Result<(), Error> {
+        redact::learn(&plan.secrets());
         self.provider.prepare(&plan).await?;
         self.plan.send_replace(plan);
         Ok(())

@@ -14,7 +14,9 @@ use crate::api::names::{KUSTOMIZE_GROUP, OWNER_NAME_LABEL, OWNER_NAMESPACE_LABEL
 use crate::listing::abridged;
 use crate::manifest::ObjectId;
 use crate::redact::Secrets;
+use crate::report::Hold;
 use crate::report::changes::{Action, Change, Changes, FieldChange, Secrecy, Section};
+use crate::report::text::masked;
 use crate::sandbox::mirror::Live;
 use crate::sandbox::plan::Plan;
 use crate::sandbox::progress::conditions;
@@ -78,7 +80,13 @@ impl Baseline {
             let change = self.change(id, &owner, &now);
             sections.entry(owner).or_default().extend(change);
         }
-        let section = |(owner, changes)| Section { owner, note: String::new(), changes, errors: vec![] };
+        sections.values_mut().flatten().for_each(Change::mask_names);
+        let section = |(owner, changes)| Section {
+            owner: masked(&owner),
+            note: String::new(),
+            changes,
+            errors: vec![],
+        };
         let mut changes = Changes::new(sections.into_iter().map(section));
         if !self.failed.is_empty() {
             let failed = abridged(&self.failed, NAMES_SHOWN, ", ");
@@ -114,13 +122,11 @@ impl Baseline {
     }
 
     fn fields(&self, id: &ObjectId, before: &Value, after: &Value, plan: &Plan) -> Vec<FieldChange> {
-        let none = Secrets::default();
-        let [old, new] = [&*self.plan, plan].map(|plan| {
-            let built = plan.object(id).and_then(|(owner, _)| plan.units.get(owner)?.built.as_ref());
-            built.map_or(&none, |(_, build)| &build.secrets)
-        });
-        let before_text = before.to_string();
-        let secrecy = Secrecy { secrets: new, has_decrypted: old.mask(&before_text) != before_text };
+        let mut secrets = Secrets::default();
+        for plan in [&*self.plan, plan] {
+            plan.object(id).into_iter().for_each(|(owner, _)| secrets.add_all(&plan.secrets_of(owner)));
+        }
+        let secrecy = Secrecy { secrets: &secrets, has_unknown_secrets: false };
         FieldChange::between(id, before.clone(), after.clone(), secrecy)
     }
 
@@ -162,7 +168,7 @@ impl Baseline {
         };
         let cause = "the change deletes it, and its data with it. If that is meant, pass --allow-volume-loss";
         let outcome = |id: ObjectId| {
-            Outcome::failed(&id, vec![Fault::of_object(&self.plan, &id, Clue::default(), cause)])
+            Outcome::failed(&id, vec![Fault::of_object(&self.plan, &id, Clue::default(), cause)]).masked()
         };
         Ok(self.volumes.iter().filter(is_lost).map(id_of).map(outcome).collect())
     }
@@ -170,13 +176,12 @@ impl Baseline {
 
 /// `None` if its owner holds nothing, and so only failed to get as far as pruning.
 fn why_held(id: &ObjectId, owner: &Value) -> Option<String> {
-    let conditions = conditions(owner);
-    let notices =
-        Vec::from_iter([PRUNE_HELD, PRUNE_WAITING].into_iter().filter_map(|kind| conditions.get(kind)));
-    let mut sentences = notices.iter().flat_map(|it| it.message.split(". ")).flat_map(|it| it.split("; "));
-    let sentence = sentences.find(|it| it.contains(&id.to_string())).unwrap_or_default();
-    let reason = sentence.strip_prefix("Not deleted because ").and_then(|it| it.rsplit_once(": "));
-    (!notices.is_empty()).then(|| reason.map_or(sentence, |(why, _)| why).into())
+    let (conditions, name) = (conditions(owner), id.to_string());
+    let (held, waiting) = (conditions.get(PRUNE_HELD), conditions.get(PRUNE_WAITING));
+    let mut groups = held.and_then(|it| Hold::parse(&it.message)).into_iter().flat_map(|hold| hold.groups);
+    let hold = groups.find(|group| group.objects.contains(&name)).map(|group| group.because);
+    let wait = || waiting?.message.split("; ").find_map(|it| it.strip_prefix(&name)?.strip_prefix(": "));
+    held.or(waiting).map(|_| hold.unwrap_or_else(|| wait().unwrap_or_default().into()))
 }
 
 fn waits_for_a_build(owner: &Value) -> bool {

@@ -17,7 +17,9 @@ use super::progress::{Item, Progress, State};
 use super::provider::general_stand_ins;
 use crate::api::names::KUSTOMIZE_GROUP;
 use crate::manifest::ObjectId;
+use crate::redact;
 use crate::report::changes::Changes;
+use crate::report::text::masked;
 use faults::Fault;
 use place::Clue;
 
@@ -63,6 +65,16 @@ impl Outcome {
     fn failed(id: &ObjectId, causes: Vec<Fault>) -> Self {
         Self { id: id.clone(), verdict: Verdict::Failed, objects: 0, causes, stand_ins: StandIns::default() }
     }
+
+    /// Without the secrets of the session, which any name may hold.
+    fn masked(mut self) -> Self {
+        self.id = masked(&self.id);
+        self.causes.iter_mut().for_each(|fault| fault.cause = redact::outgoing(&fault.cause));
+        for subjects in self.stand_ins.0.values_mut() {
+            *subjects = subjects.iter().map(|subject| redact::outgoing(subject)).collect();
+        }
+        self
+    }
 }
 
 fn remark(cause: impl Into<String>) -> Fault {
@@ -81,7 +93,8 @@ impl Findings {
             Judge { plan, items: progress.items.iter().map(|it| (&it.id, it)).collect(), unknown_fields };
         let ids =
             plan.units.keys().chain(judge.items.keys().copied().filter(|id| id.group == KUSTOMIZE_GROUP));
-        let kustomizations = Vec::from_iter(BTreeSet::from_iter(ids).into_iter().map(|id| judge.outcome(id)));
+        let kustomizations =
+            Vec::from_iter(BTreeSet::from_iter(ids).into_iter().map(|id| judge.outcome(id).masked()));
         let mut stand_ins = general_stand_ins();
         kustomizations.iter().for_each(|outcome| stand_ins.include(&outcome.stand_ins));
         Self {
@@ -209,7 +222,7 @@ impl Judge<'_> {
                 let text = cause.split('"').nth(1).filter(|it| it.starts_with('@')).unwrap_or_default();
                 Fault::of_object(self.plan, id, Clue { field: "spec", text }, cause)
             };
-            Outcome::failed(id, causes.into_iter().map(fault).collect())
+            Outcome::failed(id, causes.into_iter().map(fault).collect()).masked()
         };
         causes.into_iter().map(outcome).collect()
     }

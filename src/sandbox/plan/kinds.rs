@@ -44,7 +44,7 @@ impl Served {
 }
 
 /// A kind, as an id with no name.
-fn kind_of(id: &ObjectId) -> ObjectId {
+pub fn kind_of(id: &ObjectId) -> ObjectId {
     ObjectId::new(&id.group, &id.kind, "", "")
 }
 
@@ -141,12 +141,12 @@ fn was_served(version: &str, own_definition: Option<&Value>) -> bool {
         && own_definition.is_none_or(|it| items(&it["spec"]["versions"]).iter().any(is_served))
 }
 
-fn is_misspelt(kind: &ObjectId, known: &[ObjectId]) -> bool {
+pub fn is_misspelt(kind: &ObjectId, known: &[ObjectId]) -> bool {
     let is_meant = |it: &ObjectId| {
         (it.group == kind.group && is_near_miss(&kind.kind, &it.kind))
             || (it.kind == kind.kind && is_near_miss(&kind.group, &it.group))
-// The groups of Kubernetes' own CRDs repeat no built-in kind.
-|| (it.kind == kind.kind && !is_custom(it) && kind.group.ends_with(".k8s.io"))
+            // The groups of Kubernetes' own CRDs repeat no built-in kind.
+            || (it.kind == kind.kind && !is_custom(it) && kind.group.ends_with(".k8s.io"))
     };
     !known.contains(kind) && known.iter().any(is_meant)
 }

@@ -8,6 +8,7 @@ mod generator;
 pub mod kinds;
 mod namespaces;
 pub mod root;
+mod secrets;
 mod sources;
 mod stand_in;
 #[cfg(test)]
@@ -115,7 +116,7 @@ impl Planner {
         plan.find_seeds();
         plan.find_namespaces(self, &files);
         plan.find_definitions(self);
-        plan.find_waits();
+        plan.find_waits(&self.served);
         Ok(Arc::new(plan))
     }
 

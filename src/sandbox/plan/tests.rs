@@ -26,7 +26,8 @@ fn planner() -> Planner {
     let names = Names { urls: vec!["git@host.test:me/fleet.git".into()], branch: None };
     let settings =
         Settings { entry: "root".into(), target_namespace: None, namespaces: vec![], names, fetch: false };
-    let (served, definitions, fetched, defined_before) = Default::default();
+    let served = Arc::new(Served([ObjectId::new("apps", "Deployment", "", "")].into()));
+    let (definitions, fetched, defined_before) = Default::default();
     Planner { settings, builds: builds(), served, definitions, fetched, defined_before }
 }
 
@@ -165,14 +166,26 @@ async fn a_namespace_is_made_only_if_a_chart_or_an_unread_dependency_may_make_it
 
 #[tokio::test]
 async fn a_health_check_is_waived_unless_nothing_could_create_its_object() {
-    let release = [manifest("helm.toolkit.fluxcd.io/v2", "HelmRelease", "shop/web", "")];
+    let release = [
+        manifest("helm.toolkit.fluxcd.io/v2", "HelmRelease", "shop/web", ""),
+        manifest("apps/v1", "Deployment", "shop/cache", ""),
+        manifest("a.test/v1", "Database", "shop/orders", ""),
+    ];
     for (check, app, is_hopeless) in [
         ("apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, name: web", &release[..], false),
         ("apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, name: wbe", &release, true),
         ("kind: Deployment, name: web", &release, false),
+        ("kind: Deployment, name: web-worker", &release, false),
+        ("kind: Deployment, name: wbe", &release, true),
+        ("kind: Deployment, name: cahce", &release, true),
+        ("kind: Deploy, name: web", &release, true),
+        ("kind: Deployment, name: web, namespace: shpo", &release, true),
+        ("apiVersion: a.test/v1, kind: Databse, name: orders", &release, true),
+        ("apiVersion: a.test/v1, kind: Database, name: order", &release, true),
         ("kind: Deployment, name: web", &[], true),
     ] {
-        let spec = format!("path: app, healthChecks: [{{namespace: shop, {check}}}]");
+        let namespace = if check.contains("namespace") { "" } else { "namespace: shop, " };
+        let spec = format!("path: app, healthChecks: [{{{namespace}{check}}}]");
         let plan = plan(&[kustomization("app", &spec)], app).await;
         let unit = unit(&plan, "app");
         assert_eq!(
@@ -180,6 +193,24 @@ async fn a_health_check_is_waived_unless_nothing_could_create_its_object() {
             (is_hopeless, is_hopeless),
             "{check}"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_secret_stays_one_in_each_field_of_a_spec_that_hands_it_on() {
+    let secret = manifest("v1", "Secret", "flux-system/variables", "stringData: {X: canary}");
+    let parent =
+        kustomization("app", "path: app, postBuild: {substituteFrom: [{kind: Secret, name: variables}]}");
+    for (field, is_handed_on) in [
+        ("postBuild: {substitute: {Y: '${X}'}}", true),
+        ("images: [{name: a, newName: '${X}'}]", true),
+        ("targetNamespace: '${X}'", true),
+        ("targetNamespace: plain", false),
+    ] {
+        let child = kustomization("heir", &format!("path: absent, {field}"));
+        let plan = plan(&[secret.clone(), parent.clone()], &[child]).await;
+        let heir = plan.units.keys().find(|id| id.name == "heir").unwrap();
+        assert_eq!(plan.secrets_of(heir).mask("canary") != "canary", is_handed_on, "{field}");
     }
 }
 

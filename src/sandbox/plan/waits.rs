@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::kinds::is_of_flux;
-use super::{Plan, StandIn, Supply, Unit, doubt, source_id};
+use super::kinds::{self, Served, is_of_flux, kind_of};
+use super::{Plan, StandIn, Supply, Unit, doubt, is_near_miss, source_id};
 use crate::api::kustomization::{Dependency, HealthCheck, KustomizationSpec};
 use crate::api::names::{KUSTOMIZE_GROUP, SOURCE_GROUP};
 use crate::health::CustomRules;
@@ -36,11 +36,11 @@ fn checked_id(check: &HealthCheck) -> ObjectId {
 }
 
 impl Plan {
-    pub(super) fn find_waits(&mut self) {
+    pub(super) fn find_waits(&mut self, served: &Served) {
         for id in Vec::from_iter(self.units.keys().cloned()) {
             self.excuse_from_unseen_source(&id);
             self.waive_dependencies(&id);
-            self.waive_health_checks(&id);
+            self.waive_health_checks(&id, served);
         }
     }
 
@@ -73,16 +73,20 @@ impl Plan {
         unit.dependency_fault = fault.filter(|_| unit.excuse.is_some() && !unit.spec.suspend);
     }
 
-    fn waive_health_checks(&mut self, id: &ObjectId) {
+    fn waive_health_checks(&mut self, id: &ObjectId, served: &Served) {
         let Unit { spec, .. } = &self.units[id];
         let checks = spec.health_checks.iter().filter(|_| !spec.wait).map(checked_id);
-        let (waived, kept): (BTreeSet<_>, _) = checks.partition(|check| self.waives(id, check));
+        let (waived, kept): (BTreeSet<_>, _) = checks.partition(|check| self.waives(id, check, served));
         let hopeless_check = kept.into_iter().find(|check| self.object(check).is_none());
+        // Only the reader can tell whether a chart creates an object that no manifest holds, so that is named.
+        let subject =
+            |it: &ObjectId| if self.object(it).is_some() { it.kind.to_string() } else { it.to_string() };
+        let checked = Vec::from_iter(waived.iter().map(subject));
         let Some(unit) = self.units.get_mut(id) else { return };
         let awaited =
             unit.objects().iter().map(|it| &it.id).filter(|it| unit.spec.wait && needs_operator(it));
-        for kind in BTreeSet::from_iter(awaited.chain(&waived).map(|it| it.kind.clone())) {
-            unit.stand_ins.add(StandIn::Health, kind);
+        for subject in BTreeSet::from_iter(awaited.map(|it| it.kind.to_string()).chain(checked)) {
+            unit.stand_ins.add(StandIn::Health, subject);
         }
         if !unit.spec.health_check_exprs.is_empty() {
             unit.stand_ins.add(StandIn::Health, "whatever healthCheckExprs test");
@@ -91,7 +95,7 @@ impl Plan {
         unit.waived.extend(waived);
     }
 
-    fn waives(&self, user: &ObjectId, check: &ObjectId) -> bool {
+    fn waives(&self, user: &ObjectId, check: &ObjectId, served: &Served) -> bool {
         if self.object(check).is_some() || self.sources.contains_key(check) {
             // With no namespace the check fails at once, as it should.
             return needs_operator(check) && !(is_of_flux(check) && check.namespace.is_empty());
@@ -99,7 +103,7 @@ impl Plan {
         if self.unseen_maker(user, check).is_some() {
             return true;
         }
-        if is_of_flux(check) {
+        if is_of_flux(check) || self.is_misspelt(check, served) {
             return false;
         }
         // A chart or an operator may create anything, and a cluster comes with workloads of its own.
@@ -112,6 +116,24 @@ impl Plan {
         let mut makers = self.objects.iter().filter(|(id, _)| needs_operator(id) && id.group != SOURCE_GROUP);
         ["kube-system", ROOT].contains(&&*check.namespace)
             || makers.any(|(id, (owner, _))| is_near(owner, id))
+    }
+
+    /// Whether its kind cannot exist, or its kind, namespace or name is one slip away from a manifest's.
+    fn is_misspelt(&self, check: &ObjectId, served: &Served) -> bool {
+        let misses = |written: &str, known: BTreeSet<&str>| {
+            !known.contains(written) && known.iter().any(|it| is_near_miss(written, it))
+        };
+        let (kind, ids) = (kind_of(check), || self.objects.keys());
+        let known_kinds = BTreeSet::from_iter(ids().map(kind_of).chain(served.0.iter().cloned()));
+        let namespaces = ids().map(|id| if id.is("", "Namespace") { &*id.name } else { &*id.namespace });
+        // Charts and operators tend to name objects after their custom resource.
+        let namesakes = ids().filter(|id| {
+            id.namespace == check.namespace && (id.is(&check.group, &check.kind) || needs_operator(id))
+        });
+        (!is_custom(check) && !served.0.contains(&kind))
+            || kinds::is_misspelt(&kind, &Vec::from_iter(known_kinds))
+            || misses(&check.namespace, namespaces.chain(["kube-system", ROOT]).collect())
+            || misses(&check.name, namesakes.map(|id| &*id.name).collect())
     }
 }
 

@@ -1,4 +1,6 @@
 mod changes;
+#[cfg(target_os = "linux")]
+mod secrets;
 mod verdicts;
 
 use std::fs;
@@ -7,7 +9,7 @@ use std::process::{Command, ExitStatus};
 
 use kube::config::Kubeconfig;
 use lockstep::api::names::REQUESTED_AT;
-use lockstep::sandbox::{KUSTOMIZE_API, Objects, Process, ROOT, SOURCE_API};
+use lockstep::sandbox::{KUSTOMIZE_API, Objects, Process, ROOT, SOURCE_API, find_program};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -92,6 +94,19 @@ fn folder(files: &[(&str, String)]) -> TempDir {
         fs::write(path, content).unwrap();
     }
     folder
+}
+
+/// Encrypts the `stringData` of a Secret in place, for a new age identity that goes into the file `key`.
+fn encrypt(file: &Path, key: &Path) {
+    let run = |program: &str, arguments: &[&str], path: &Path| {
+        let output = Command::new(find_program(program).unwrap()).args(arguments).arg(path).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    fs::write(file, fs::read_to_string(file).unwrap().replace("---\n", "")).unwrap();
+    run("age-keygen", &["-o"], key);
+    let recipient = run("age-keygen", &["-y"], key);
+    run("sops", &["encrypt", "-i", "--encrypted-regex=^stringData$", "--age", recipient.trim()], file);
 }
 
 fn config_map(namespace: &str, name: &str) -> String {

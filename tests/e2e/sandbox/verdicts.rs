@@ -1,12 +1,10 @@
 //! What the sandbox stands in for, and what it must still find.
 
 use std::net::TcpListener;
-use std::process::Command;
 
-use lockstep::sandbox::find_program;
 use serde_json::{Value, json};
 
-use super::{Sandbox, config_map, folder, kustomization};
+use super::{Sandbox, config_map, encrypt, folder, kustomization};
 
 const CIPHERTEXT: &str = "ENC[AES256_GCM,data:AAAA,iv:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=,\
                           tag:AAAAAAAAAAAAAAAAAAAAAA==,type:str]";
@@ -257,7 +255,7 @@ async fn what_only_a_real_cluster_has_is_stood_in_for_and_disclosed() {
         ("version", "OCIRepository.source.toolkit.fluxcd.io/v1beta2"),
         ("sops", "Kustomization/flux-system/flux-system"),
         ("variables", "Secret/flux-system/of-the-cluster (PUBLIC_IP)"),
-        ("health", "Deployment"),
+        ("health", "Deployment/default/of-the-chart"),
     ] {
         assert!(stand_ins[stand_in].as_array().unwrap().contains(&subject.into()), "{stand_ins:#}");
     }
@@ -274,31 +272,8 @@ async fn an_age_key_opens_its_files_and_fails_those_of_another_recipient() {
         ("ours/secret.yaml", object("v1", "Secret", "default/ours", json!({"stringData": {"a": "b"}}))),
         ("theirs/secret.yaml", object("v1", "Secret", "default/theirs", json!({"stringData": {"a": "b"}}))),
     ]);
-    let run = |program: &str, arguments: &[&str]| {
-        let output = Command::new(find_program(program).unwrap())
-            .args(arguments)
-            .current_dir(&source)
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    };
     for name in ["ours", "theirs"] {
-        let (key, file) = (format!("{name}.key"), source.path().join(name).join("secret.yaml"));
-        std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("---\n", "")).unwrap();
-        run("age-keygen", &["-o", &key]);
-        let recipient = run("age-keygen", &["-y", &key]);
-        run(
-            "sops",
-            &[
-                "encrypt",
-                "-i",
-                "--encrypted-regex=^stringData$",
-                "--age",
-                recipient.trim(),
-                file.to_str().unwrap(),
-            ],
-        );
+        encrypt(&source.path().join(name).join("secret.yaml"), &source.path().join(format!("{name}.key")));
     }
     let key = source.path().join("ours.key");
     let mut sandbox = Sandbox::start(&source, &["-o", "json", "--age-key", key.to_str().unwrap()]);
