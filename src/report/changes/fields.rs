@@ -127,6 +127,7 @@ impl Comparison<'_> {
             }
             // The new one tells what the old one was.
             (old, new) if before.is_boolean() && after.is_boolean() => self.add(path, old, new),
+            (Some(old), Some(new)) if is_retagged(path, &old, &new) => self.add(path, Some(old), Some(new)),
             (old, new) if names_owner => self.add(path, old, new),
             (old, new) => self.add_public(path, old, new),
         }
@@ -162,6 +163,17 @@ impl Comparison<'_> {
     fn holds_secret(&self, text: &str) -> bool {
         self.secrecy.secrets.mask(text) != text
     }
+}
+
+/// Whether a container has only another tag or digest of its image, which the registry lists for anyone who may pull.
+fn is_retagged(path: &str, old: &str, new: &str) -> bool {
+    let [old, new] = [old, new].map(|image| {
+        let name_start = image.rfind('/').unwrap_or(0);
+        image[name_start..].find([':', '@']).map_or(image, |length| &image[..name_start + length])
+    });
+    let list = path.strip_suffix("].image").and_then(|item| item.rsplit_once('['));
+    old == new
+        && list.is_some_and(|(list, _)| list.ends_with(".containers") || list.ends_with(".initContainers"))
 }
 
 #[cfg(test)]
@@ -222,5 +234,16 @@ mod tests {
                 "url: *** -> db:5432"
             ]
         );
+    }
+
+    #[test]
+    fn where_files_are_decrypted_an_old_image_shows_only_beside_another_tag_of_it() {
+        let pod = |image| json!({"spec": {"containers": [{"name": "a", "image": image}]}});
+        for (old, shown) in
+            [("hub:5000/web:1", "hub:5000/web:1"), ("hub:4711/web:1", MASK), ("secret:1", MASK)]
+        {
+            let change = format!("spec.containers[a].image: {shown} -> hub:5000/web:2");
+            assert_eq!(compare("Pod", pod(old), pod("hub:5000/web:2"), true), [change]);
+        }
     }
 }

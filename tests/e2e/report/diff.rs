@@ -110,7 +110,7 @@ async fn diff_shows_every_kind_of_change_masks_secrets_by_origin_and_writes_noth
         1,
         &[
             "containers[main].env[DATABASE].value\n-     ***\n+     ***\n",
-            "containers[main].image\n-     ***\n+     web:2\n",
+            "containers[main].image\n-     web:1\n+     web:2\n",
             "~ change ConfigMap/default/sized\n    data.k\n-     ***\n+     large\n",
             "~ change ConfigMap/default/heir\n    data.k\n-     ***\n+     ***\n",
             "~ change Secret/default/variables\n    data.PASSWORD\n-     ***\n+     ***\n",
