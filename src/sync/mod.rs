@@ -22,6 +22,7 @@ mod progress;
 mod prune;
 mod recreate;
 mod repair;
+mod signals;
 mod unknown_fields;
 mod write;
 

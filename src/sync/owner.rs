@@ -70,10 +70,6 @@ impl Owner {
             .map_or_else(|| self.dialect.deletion.takes_unmarked && is_unmarked(), |owner| owner == self.id)
     }
 
-    pub fn belongs_to_another(&self, object: &Value) -> bool {
-        self.rival_named_by(object).is_some()
-    }
-
     pub(super) fn rival_named_by(&self, object: &Value) -> Option<ObjectId> {
         self.named_by(object).filter(|owner| *owner != self.id)
     }

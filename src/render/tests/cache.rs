@@ -1,6 +1,6 @@
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Barrier};
 
 use serde_json::json;
 use tokio::sync::Notify;
@@ -42,6 +42,18 @@ fn watched(files: Files, on_read: impl Fn() -> io::Result<()> + Send + Sync + 's
 
 fn unreadable(files: Files) -> Arc<dyn FileTree> {
     watched(files, || Err(io::Error::other("bad disk")))
+}
+
+/// A read notifies, and then waits at the barrier.
+fn gated(files: Files) -> (Arc<dyn FileTree>, Arc<Notify>, Arc<Barrier>) {
+    let (has_started, gate) = (Arc::new(Notify::new()), Arc::new(Barrier::new(2)));
+    let (start, wait) = (has_started.clone(), gate.clone());
+    let on_read = move || {
+        start.notify_one();
+        wait.wait();
+        Ok(())
+    };
+    (watched(files, on_read), has_started, gate)
 }
 
 async fn render(renderer: &Renderer, tree: Arc<dyn FileTree>) -> Result<Arc<Rendered>, Error> {
@@ -174,15 +186,7 @@ async fn the_cache_holds_no_tree_and_lets_go_of_a_forgotten_render() {
 #[tokio::test(start_paused = true)]
 async fn a_build_past_its_deadline_fails_and_a_retry_takes_its_late_result() {
     let (renderer, files) = (renderer(), [("app/kustomization.yaml", "resources: []")]);
-    let (has_started, gate) = (Arc::new(Notify::new()), Arc::new(std::sync::Barrier::new(2)));
-    let slow = watched(&files, {
-        let (has_started, gate) = (has_started.clone(), gate.clone());
-        move || {
-            has_started.notify_one();
-            gate.wait();
-            Ok(())
-        }
-    });
+    let (slow, has_started, gate) = gated(&files);
     let (outcome, ()) = tokio::join!(render(&renderer, slow), async {
         has_started.notified().await;
         tokio::time::advance(BUILD_DEADLINE * 2).await;
@@ -195,15 +199,7 @@ async fn a_build_past_its_deadline_fails_and_a_retry_takes_its_late_result() {
 #[tokio::test]
 async fn a_build_that_takes_long_holds_up_no_other() {
     let (renderer, files) = (renderer(), [("app/kustomization.yaml", "resources: []")]);
-    let (has_started, gate) = (Arc::new(Notify::new()), Arc::new(std::sync::Barrier::new(2)));
-    let slow = watched(&files, {
-        let (has_started, gate) = (has_started.clone(), gate.clone());
-        move || {
-            has_started.notify_one();
-            gate.wait();
-            Ok(())
-        }
-    });
+    let (slow, has_started, gate) = gated(&files);
     let (outcome, ()) = tokio::join!(render(&renderer, slow), async {
         has_started.notified().await;
         let other = Arc::new(tree(&[("a.yaml", &config_map("a"))]));

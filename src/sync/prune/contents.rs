@@ -12,8 +12,8 @@ use super::object::{self, Found};
 use super::plan::{Claim, HoldReason, Obstacle, WaitReason};
 use crate::cluster::{Error, Followed, Key, Kind, Scope, Summary};
 use crate::manifest::ObjectId;
-use crate::sync::ledger::Signals;
 use crate::sync::order::is_crd;
+use crate::sync::signals::Signals;
 use crate::sync::{Owner, Target};
 
 /// How far up to look for an owner that is being deleted. Owners may form a cycle.
