@@ -10,12 +10,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::dialect::owning_inventory;
-use super::inventory::StoredInventory;
 use super::{Peer, claims, kind_in};
 use crate::api::config_sync::INVENTORY_ID_LABEL;
 use crate::api::kustomization::{Inventory, Kustomization};
 use crate::api::names::CLUSTER;
-use crate::api::resource_group::ResourceGroup;
+use crate::api::resource_group::{MemberReference, ResourceGroup, ResourceGroupSpec};
 use crate::cluster::{Cluster, Error, Key, Kind, LOCAL};
 use crate::controllers::kustomization::grants_access;
 use crate::manifest::ObjectId;
@@ -86,6 +85,13 @@ pub struct Inventories(Mutex<HashMap<String, MembersByVersion>>);
 
 type MembersByVersion = HashMap<String, Arc<HashSet<ObjectId>>>;
 
+/// Without its status. A tenant could write one that cannot be decoded, and so stop everybody's deletes.
+#[derive(Deserialize)]
+struct Group {
+    #[serde(default)]
+    spec: ResourceGroupSpec,
+}
+
 impl Inventories {
     pub async fn listing(&self, cluster: &Cluster, ids: &[ObjectId]) -> Result<Listed, Error> {
         let mut listed = Listed::new();
@@ -118,8 +124,10 @@ impl Inventories {
                 (Key::new(namespace, name), format!("{} {}", metadata["uid"], metadata["generation"]));
             let members = match known.get(&version) {
                 Some(members) => members.clone(),
-                None => match or_nothing(client.get::<StoredInventory>(&kind, &key).await)? {
-                    Some(stored) => Arc::new(HashSet::from_iter(stored.members())),
+                None => match or_nothing(client.get::<Group>(&kind, &key).await)? {
+                    Some(Group { spec }) => {
+                        Arc::new(spec.resources.iter().map(MemberReference::id).collect())
+                    }
                     None => continue,
                 },
             };

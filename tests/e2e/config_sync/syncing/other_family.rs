@@ -146,3 +146,17 @@ async fn a_failed_list_deletes_nothing_and_a_refused_one_stops_nothing(rig: &mut
         assert!(rig.live(&of_sync[index]).await.is_none() && rig.live(&of_app[index]).await.is_none());
     }
 }
+
+#[tokio::test]
+async fn an_inventory_whose_status_cannot_be_decoded_stops_no_prune() {
+    let rig = Rig::start().await;
+    let app = rig.deploy("app", json!({}), &[config_map("dropped", "1")]).await;
+    let labels = json!({"cli-utils.sigs.k8s.io/inventory-id": "default_odd"});
+    let fields = json!({"metadata": {"labels": labels}, "spec": {}});
+    let group = rig.cluster.apply(object("kpt.dev/v1alpha1", "ResourceGroup", "odd", fields)).await;
+    // The server accepts any two digits as the hours of an offset.
+    let odd =
+        json!({"type": "Stalled", "status": "False", "lastTransitionTime": "2026-01-01T00:00:00+99:00"});
+    rig.patch_status(&group, json!({"observedGeneration": 1, "conditions": [odd]})).await;
+    assert_eq!(inventory(&app.update(&[]).await), [""; 0]);
+}
