@@ -12,7 +12,6 @@ use super::fetch::Commit;
 use super::knv::Code;
 use super::reader::{Folder, Unread};
 use super::settings::Location;
-
 use crate::api::rsync::{CommonSpec, GROUP, RSyncStatus};
 use crate::cluster::{self, Key};
 use crate::controllers::config_sync::inventory::StoredInventory;

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap};
 use super::Entry;
 use super::plan::{Circumstances, HoldReason, Obstacle, WaitReason};
 use crate::manifest::ObjectId;
-
 use crate::sync::order::cannot_be_restored;
 
 /// Objects, each with the owners whose inventories list it.

@@ -15,7 +15,8 @@ use crate::controllers::kustomization::problem::Problem;
 use crate::controllers::kustomization::{Kustomizations, references};
 use crate::source::ArtifactTree;
 
-/// How long a result stands without another look at what nothing tells us of: variables, rights and remote bases.
+/// How long a result stands without another look at what nothing tells us of: rights, remote bases and
+/// variables from many objects.
 pub const FRESH_FOR: Duration = Duration::from_secs(2);
 const KEPT_FOR: Duration = Duration::from_secs(600);
 

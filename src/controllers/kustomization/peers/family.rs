@@ -1,9 +1,8 @@
 //! What a set of relatives want, indexed by object. Runs that would gather the same family share one, so a
 //! commit that makes every Kustomization prune visits each once, not once for each of the others.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
@@ -13,7 +12,7 @@ use super::builds::FRESH_FOR;
 use super::directory::Link;
 use super::outline::{self, HashedId, Outline};
 use super::relatives::{self, Relative, Standpoint, Wish};
-use super::{Survey, grants_access};
+use super::{Holder, Survey, grants_access};
 use crate::api::Artifact;
 use crate::api::names::KUSTOMIZE_GROUP;
 use crate::cluster::Key;
@@ -21,8 +20,8 @@ use crate::controllers::kustomization::source;
 use crate::manifest::ObjectId;
 use crate::sync::{Inventory, Peers};
 
-/// Keeps the reading of thousands of ConfigMaps and Secrets to a share of the time.
-const LONGER_FOR_EACH_READ: Duration = Duration::from_millis(10);
+/// Each run reads a family's ConfigMaps and Secrets of variables again, unless there are more than this.
+const MOST_HOLDERS_CHECKED: usize = 8;
 /// Runs may be at several commits, and have several parents.
 const KEPT_FOR_EACH_VIEW: usize = 4;
 
@@ -38,6 +37,7 @@ struct Kept {
     parent: Option<Key>,
     edition: u64,
     artifacts: HashMap<source::Name, Option<Arc<Artifact>>>,
+    variables: HashMap<Holder, Option<String>>,
     expiry: Instant,
 }
 
@@ -49,8 +49,8 @@ pub struct Family {
     pub rendered: HashSet<Key>,
     /// The parents whose children would have gathered another family, as they have a sibling of another source.
     pub parents_that_count: HashSet<Arc<Key>>,
-    /// The members that may want anything, each with the version that it had before that was found.
-    failing: BTreeMap<Key, Option<u64>>,
+    /// The members that may want anything.
+    failing: BTreeSet<Key>,
     first_close_and_failing: Option<Key>,
     /// Sorted, each with the position of the member that renders it.
     wanted: Vec<(HashedId, usize)>,
@@ -77,21 +77,21 @@ impl Family {
             match &member.wish {
                 _ if !member.is_for_our_cluster => {}
                 Wish::Build(outline) => self.wanted.extend(outline.ids.iter().map(|id| (*id, position))),
-                Wish::Unknown(version) if !is_leaving(&self, key) => {
-                    self.failing.insert(key.clone(), *version);
+                Wish::Failed | Wish::Unknown if !is_leaving(&self, key) => {
+                    self.failing.insert(key.clone());
                 }
-                Wish::Unknown(_) | Wish::Stored => {}
+                Wish::Failed | Wish::Unknown | Wish::Stored => {}
             }
         }
         self.wanted.sort_unstable();
-        self.first_close_and_failing = self.failing.keys().find(|key| self.members[*key].is_close).cloned();
+        self.first_close_and_failing = self.failing.iter().find(|key| self.members[*key].is_close).cloned();
         self
     }
 
     /// An ancestor that cannot be built may be about to create an object's next owner.
-    fn failing_for(&self, lineage: &[Key]) -> Option<(&Key, &Option<u64>)> {
+    fn failing_for(&self, lineage: &[Key]) -> Option<&Key> {
         let candidates = self.first_close_and_failing.iter().chain(lineage);
-        candidates.filter_map(|key| self.failing.get_key_value(key)).min()
+        candidates.filter_map(|key| self.failing.get(key)).min()
     }
 
     fn is_about_to_prune(&self, owner: &ObjectId, id: &ObjectId) -> bool {
@@ -140,8 +140,6 @@ impl Survey<'_> {
         let edition = self.live.edition();
         let family = Arc::new(relatives::gather(self, Standpoint::Shared).await);
         if self.unanswered.is_none() {
-            let reads = self.variables.len() as u32;
-            let expiry = Instant::now() + FRESH_FOR + LONGER_FOR_EACH_READ * reads;
             if shelf.len() == KEPT_FOR_EACH_VIEW {
                 shelf.remove(0);
             }
@@ -150,21 +148,30 @@ impl Survey<'_> {
                 parent,
                 edition,
                 artifacts: self.artifacts.clone(),
-                expiry,
+                variables: self.variables.clone(),
+                expiry: Instant::now() + FRESH_FOR,
             });
         }
         family
     }
 
-    /// Each run asks the server for the other sources itself.
+    /// Each run asks the server itself: what it depends on may have just applied a peer's variables or keys.
     async fn still_stands(&mut self, kept: &Kept) -> bool {
-        // A change to the failing one is what wakes those who hold objects for it.
-        let failing = kept.family.failing_for(&self.lineage(self.pass.key()));
-        if failing.is_some_and(|(key, version)| self.version_shown(key) != *version) {
-            return false;
-        }
         for (name, artifact) in &kept.artifacts {
             if self.artifact(name).await != *artifact {
+                return false;
+            }
+        }
+        if kept.variables.len() <= MOST_HOLDERS_CHECKED {
+            for (holder, version) in &kept.variables {
+                if !self.version_of(holder).await.is_ok_and(|now| now == *version) {
+                    return false;
+                }
+            }
+        }
+        for key in &kept.family.failing {
+            let member = &kept.family.members[key];
+            if matches!(member.wish, Wish::Failed) && self.build(key, &member.spec).await.is_some() {
                 return false;
             }
         }
@@ -189,7 +196,7 @@ impl Survey<'_> {
         let (failing, family) = (family.failing_for(&self.lineage(self.pass.key())), family.clone());
         Peers {
             wanted: entries.filter_map(taker).collect(),
-            failing: failing.map(|(key, _)| self.id(key)),
+            failing: failing.map(|key| self.id(key)),
             is_about_to_prune: Some(Box::new(move |owner, id| family.is_about_to_prune(owner, id))),
             ..Peers::default()
         }

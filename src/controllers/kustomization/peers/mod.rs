@@ -27,7 +27,7 @@ use super::problem::Problem;
 use super::{Kustomizations, Pass, destination, references, source};
 use crate::api::Artifact;
 use crate::api::kustomization::{KustomizationSpec, VariableSourceKind};
-use crate::cluster::{Cluster, Key, LOCAL, View};
+use crate::cluster::{Cluster, Key, LOCAL};
 use crate::manifest::ObjectId;
 use crate::render::Rendered;
 use crate::source::ArtifactTree;
@@ -35,6 +35,9 @@ use crate::sync::{Failure, Inventory, Peers};
 
 /// How far up to look for an ancestor that is going. Parents may form a cycle.
 const GENERATIONS: usize = 16;
+
+/// A ConfigMap, or if so marked a Secret, that builds take variables from.
+type Holder = (bool, Key);
 
 /// One look at the other Kustomizations, on behalf of one.
 pub struct Survey<'a> {
@@ -46,8 +49,8 @@ pub struct Survey<'a> {
     artifacts: HashMap<source::Name, Option<Arc<Artifact>>>,
     /// So that each is fetched, or fails, once.
     trees: HashMap<source::Name, Option<Arc<ArtifactTree>>>,
-    /// The versions of the ConfigMaps and Secrets that builds take variables from.
-    variables: HashMap<(bool, Key), Option<String>>,
+    /// The version of each. Many Kustomizations name the same few, and each is read once.
+    variables: HashMap<Holder, Option<String>>,
     /// Why a source, a reference or a right could not be read. That is not the same as its absence.
     unanswered: Option<String>,
 }
@@ -98,10 +101,6 @@ impl<'a> Survey<'a> {
 
     fn id(&self, key: &Key) -> ObjectId {
         self.pass.siblings().kind().id(key)
-    }
-
-    fn version_shown(&self, key: &Key) -> Option<u64> {
-        self.pass.siblings().last_shown(key)?.version()
     }
 
     /// The one that our labels name.
@@ -196,7 +195,6 @@ impl<'a> Survey<'a> {
         outcome.ok().filter(|outline| !outline.is_doubtful)
     }
 
-    /// Many Kustomizations name the same few objects, and each is read once.
     async fn variable_versions(
         &mut self,
         key: &Key,
@@ -205,13 +203,17 @@ impl<'a> Survey<'a> {
         let mut versions = Vec::new();
         for holder in spec.post_build.as_ref().map_or(&[][..], |it| &it.substitute_from) {
             let name = (holder.kind == VariableSourceKind::Secret, Key::new(&key.namespace, &holder.name));
-            if !self.variables.contains_key(&name) {
-                let version = references::version(&self.controller.cluster.client, name.0, &name.1).await?;
-                self.variables.insert(name.clone(), version);
-            }
-            versions.push(self.variables[&name].clone());
+            versions.push(self.version_of(&name).await?);
         }
         Ok(versions)
+    }
+
+    async fn version_of(&mut self, holder: &Holder) -> Result<Option<String>, Problem> {
+        if !self.variables.contains_key(holder) {
+            let version = references::version(&self.controller.cluster.client, holder.0, &holder.1).await?;
+            self.variables.insert(holder.clone(), version);
+        }
+        Ok(self.variables[holder].clone())
     }
 }
 

@@ -32,8 +32,10 @@ pub enum Wish {
     Build(Arc<Outline>),
     /// What its inventory lists.
     Stored,
-    /// With the version that the watch showed of it before this was found.
-    Unknown(Option<u64>),
+    /// Its build failed, or is in doubt.
+    Failed,
+    /// It has no artifact and no inventory, or must not be built.
+    Unknown,
 }
 
 pub enum Standpoint {
@@ -125,15 +127,14 @@ impl Gathering<'_, '_> {
         if !is_for_our_cluster && spec.kube_config.is_some() {
             return;
         }
-        let unknown = Wish::Unknown(self.survey.version_shown(&key));
         let wish = if let Some(build) = own_build {
             Wish::Build(build)
         } else if self.survey.artifact(&source_of(&key, &spec)).await.is_some() {
-            self.survey.build(&key, &spec).await.map_or(unknown, Wish::Build)
+            self.survey.build(&key, &spec).await.map_or(Wish::Failed, Wish::Build)
         } else if self.survey.live.get(&key).is_some_and(|live| live.has_inventory) {
             Wish::Stored
         } else {
-            unknown
+            Wish::Unknown
         };
         self.insert(key, Relative { spec, identity, is_for_our_cluster, is_close, wish });
     }
@@ -199,7 +200,7 @@ impl Gathering<'_, '_> {
         let is_foreign = parent.tenant.as_ref().is_some_and(|it| it.namespace != key.namespace);
         if !is_trusted && is_foreign && reads_its_namespace {
             let is_for_our_cluster = spec.kube_config.is_none() == (self.survey.cluster.address() == LOCAL);
-            let wish = Wish::Unknown(self.survey.version_shown(&key));
+            let wish = Wish::Unknown;
             return self.insert(key, Relative { spec, identity, is_for_our_cluster, is_close, wish });
         }
         self.add(key, spec, identity, is_close).await;

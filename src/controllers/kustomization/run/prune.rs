@@ -51,7 +51,6 @@ impl Run<'_> {
             build_is_suspect: rendered.is_suspect(),
             approval: self.report.pass.annotation(names::APPROVE_PRUNE),
             peers: Some(&peers),
-
             ..PruneRules::default()
         };
         let pruned = ledger.prune_sifted(target, sifted, rules).await;
