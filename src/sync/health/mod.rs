@@ -75,8 +75,8 @@ impl Ledger {
     /// Judges the given objects, applied by us or not. Fails for one that can never be found.
     pub async fn health_of(&mut self, target: &Target<'_>, ids: &[ObjectId]) -> Result<Health, Failure> {
         let (since, mut unknown, mut wanted) = (Instant::now(), Vec::new(), HashSet::new());
-        let applied: HashSet<_> =
-            self.items.iter().filter(|item| !item.standing.is_skipped()).map(Item::id).collect();
+        let applied = self.items.iter().filter(|item| !ids.is_empty() && !item.standing.is_skipped());
+        let applied: HashSet<_> = applied.map(Item::id).collect();
         for id in ids {
             let kind = match target.cluster.discovery.find(&id.group, &id.kind, None, since).await {
                 Ok(kind) => kind,
