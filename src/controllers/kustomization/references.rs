@@ -1,6 +1,7 @@
 //! The ConfigMaps, Secrets and ServiceAccount that a build depends on. They are read as the
 //! controller, and a Kustomization can name only those of its own namespace.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -14,12 +15,18 @@ use super::options::Gate;
 use super::problem::Problem;
 use super::{Kustomizations, Options};
 use crate::api::kustomization::{
-    Decryption, KustomizationSpec, PostBuild, SubstituteStrategy, VariableSourceKind,
+    Decryption, KustomizationSpec, PostBuild, SubstituteStrategy, VariableSource, VariableSourceKind,
 };
 use crate::cluster::{Client, Key, Kind};
 use crate::credentials::{self, Context, Credentials, Entries, Environment, Kubernetes, ServiceAccount};
 use crate::render::{Request, Variables};
 use crate::sops::Keyring;
+
+/// A ConfigMap, or if so marked a Secret, that builds take variables from.
+pub type Holder = (bool, Key);
+
+/// Entries to build with, in place of those that the cluster has.
+pub type Overrides = BTreeMap<Holder, Entries>;
 
 /// A keyring, and what it was made from.
 pub struct Keys {
@@ -33,11 +40,12 @@ pub async fn request(
     controller: &Kustomizations,
     key: &Key,
     spec: &KustomizationSpec,
+    overrides: &Overrides,
     known_keys: &mut Option<Keys>,
 ) -> Result<Request, Problem> {
     let mut request = Request::for_kustomization(&key.namespace, &key.name, spec);
     if let Some(post_build) = &spec.post_build {
-        request.variables = Some(variables(controller, &key.namespace, post_build).await?);
+        request.variables = Some(variables(controller, &key.namespace, post_build, overrides).await?);
     }
     match &spec.decryption {
         Some(decryption) => {
@@ -52,16 +60,19 @@ async fn variables(
     controller: &Kustomizations,
     namespace: &str,
     spec: &PostBuild,
+    overrides: &Overrides,
 ) -> Result<Variables, Problem> {
     let mut variables = Variables::default();
     variables.always = spec.substitute_strategy == Some(SubstituteStrategy::Always);
     variables.lenient = !controller.options.is_on(Gate::StrictPostBuildSubstitutions);
     let reads = spec.substitute_from.iter().map(|source| {
-        let is_secret = source.kind == VariableSourceKind::Secret;
-        let key = Key::new(namespace, &source.name);
+        let holder = holder_of(namespace, source);
+        let given =
+            overrides.get(&holder).cloned().or_else(|| controller.proposal.as_ref()?.variables(&holder));
+        let (is_secret, key) = holder;
         async move {
-            match controller.proposal.as_ref().and_then(|proposal| proposal.variables(is_secret, &key)) {
-                Some(proposed) => (is_secret, Ok(proposed)),
+            match given {
+                Some(entries) => (is_secret, Ok(entries)),
                 None => (is_secret, read(&controller.cluster.client, is_secret, &key, source.optional).await),
             }
         }
@@ -144,15 +155,24 @@ pub async fn read(client: &Client, is_secret: bool, key: &Key, optional: bool) -
     Ok(entries_of(&get(client, &holder_kind(is_secret), key, optional).await?, is_secret))
 }
 
-/// Of a Secret or a ConfigMap with variables. `None` if it is absent, or not for us to read.
-pub async fn version(client: &Client, is_secret: bool, key: &Key) -> Result<Option<String>, Problem> {
-    match get(client, &holder_kind(is_secret), key, true).await {
+/// Null if it is absent, or not for us to read.
+pub async fn fetch_holder(client: &Client, (is_secret, key): &Holder) -> Result<Value, Problem> {
+    match get(client, &holder_kind(*is_secret), key, true).await {
         Err(unread) if unread.is_unanswered => Err(unread.in_field("spec.postBuild.substituteFrom")),
-        answer => Ok(answer.unwrap_or_default()["metadata"]["resourceVersion"].as_str().map(String::from)),
+        answer => Ok(answer.unwrap_or_default()),
     }
 }
 
-fn holder_kind(is_secret: bool) -> Kind {
+pub fn variable_sources(key: &Key, spec: &KustomizationSpec) -> Vec<Holder> {
+    let sources = spec.post_build.iter().flat_map(|post_build| &post_build.substitute_from);
+    sources.map(|source| holder_of(&key.namespace, source)).collect()
+}
+
+fn holder_of(namespace: &str, source: &VariableSource) -> Holder {
+    (source.kind == VariableSourceKind::Secret, Key::new(namespace, &source.name))
+}
+
+pub fn holder_kind(is_secret: bool) -> Kind {
     if is_secret { Kind::namespaced::<core::Secret>() } else { Kind::namespaced::<core::ConfigMap>() }
 }
 

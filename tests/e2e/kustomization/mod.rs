@@ -15,6 +15,7 @@ mod from_git;
 mod health;
 mod isolation;
 mod moving;
+mod moving_by_variables;
 mod observed;
 mod overlap;
 mod pruning;

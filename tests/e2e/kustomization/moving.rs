@@ -1,12 +1,11 @@
 //! An object that stays in Git keeps its UID, however it moves between Kustomizations.
 
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
 
 use super::rig::*;
 use crate::support::{Fault, eventually};
 
-async fn assert_untouched(rig: &Rig, object: &Value, uid: &Value) {
+pub async fn assert_untouched(rig: &Rig, object: &Value, uid: &Value) {
     let live = rig.live(object).await.expect("it was deleted");
     assert_eq!((&live["metadata"]["uid"], &live["metadata"]["deletionTimestamp"]), (uid, &Value::Null));
 }
@@ -330,48 +329,4 @@ async fn runs_that_prune_together_share_one_look_at_their_peers_and_miss_no_chan
     rig.cluster.apply(config_map("variables", "other")).await;
     rig.app("taker").patch(json!({"spec": {"interval": "2h"}})).await;
     rig.until_gone(&objects[0][0]).await;
-}
-
-/// One commit moves an object to `taker`, whose variables name it only once `settings` has applied them.
-/// `early` prunes before that, and `old` after. `taker` also names `spare` ConfigMaps that do not exist.
-async fn move_behind_variables(settings_before: &[Value], spare: usize) {
-    let mut rig = Rig::start().await;
-    let proxy = rig.behind_proxy().await;
-    let moving = config_map("moving", "1");
-    rig.deploy("settings", json!({}), settings_before).await;
-    let early = rig.deploy("early", json!({}), &[config_map("dropped", "1")]).await;
-    let after_settings = json!({"dependsOn": [{"name": "settings"}]});
-    let old = rig.deploy("old", after_settings, std::slice::from_ref(&moving)).await;
-    let uid = rig.uid(&moving).await;
-    let holder = |name: String| json!({"kind": "ConfigMap", "optional": name != "variables", "name": name});
-    let names = (0..spare).map(|index| format!("spare-{index}")).chain(["variables".into()]);
-    let variables = json!({"substituteFrom": Vec::from_iter(names.map(holder))});
-    rig.create("taker", json!({"suspend": true, "postBuild": variables})).await;
-
-    let gate = CancellationToken::new();
-    let held = gate.clone();
-    proxy.set_rule(move |it| {
-        (it.verb != "get" && it.name == "variables").then(|| Fault::HoldUntil(held.clone()))
-    });
-    let folders = [
-        ("settings", &[config_map("variables", "moving")][..]),
-        ("taker", &[config_map("${k}", "1")]),
-        ("early", &[]),
-        ("old", &[]),
-    ];
-    let revision = rig.commit_folders(&folders).await;
-    early.ready_at(&revision).await;
-    gate.cancel();
-    old.ready_at(&revision).await;
-    assert_untouched(&rig, &moving, &uid).await;
-}
-
-#[tokio::test]
-async fn a_prune_sees_the_variables_that_its_dependency_has_just_changed_for_a_peer() {
-    move_behind_variables(&[config_map("variables", "other")], 0).await;
-}
-
-#[tokio::test]
-async fn a_prune_builds_a_peer_again_that_has_just_failed_for_another() {
-    move_behind_variables(&[], 20).await;
 }

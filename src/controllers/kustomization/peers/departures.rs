@@ -92,7 +92,7 @@ impl Survey<'_> {
             let Some((parent, spec)) = parent.filter(|_| !is_protected) else { break };
             if spec.prune
                 && !spec.suspend
-                && let Some(build) = self.build(parent, &spec).await
+                && let Some(build) = self.build(parent, &spec, &Default::default()).await
                 && !build.contains(&self.id(key))
             {
                 return true;

@@ -49,6 +49,8 @@ pub struct Family {
     pub rendered: HashSet<Key>,
     /// The parents whose children would have gathered another family, as they have a sibling of another source.
     pub parents_that_count: HashSet<Arc<Key>>,
+    /// The family again, after each change of variables that is yet to be applied. Any may come to pass.
+    pub upcoming: Vec<Family>,
     /// The members that may want anything.
     failing: BTreeSet<Key>,
     first_close_and_failing: Option<Key>,
@@ -88,6 +90,10 @@ impl Family {
         self
     }
 
+    fn stages(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.upcoming)
+    }
+
     /// An ancestor that cannot be built may be about to create an object's next owner.
     fn failing_for(&self, lineage: &[Key]) -> Option<&Key> {
         let candidates = self.first_close_and_failing.iter().chain(lineage);
@@ -112,7 +118,7 @@ impl Survey<'_> {
         if is_as_shown {
             let shared = self.shared_family().await;
             let fits = match &own_build {
-                None => !shared.rendered.contains(key),
+                None => !shared.stages().any(|stage| stage.rendered.contains(key)),
                 Some(own) => shared.members.get(key).is_some_and(|us| {
                     let has_our_build = matches!(&us.wish, Wish::Build(outline) if outline == own);
                     us.spec != *spec || (has_our_build && us.is_for_our_cluster)
@@ -131,7 +137,11 @@ impl Survey<'_> {
         let mut shelf = shelf.lock().await;
         shelf.retain(|kept| Instant::now() < kept.expiry);
         for kept in shelf.iter().rev().filter(|kept| kept.edition >= began_at) {
-            let counts = |it: &Option<Key>| it.iter().any(|it| kept.family.parents_that_count.contains(it));
+            let counts = |parent: &Option<Key>| {
+                parent
+                    .iter()
+                    .any(|it| kept.family.stages().any(|stage| stage.parents_that_count.contains(it)))
+            };
             let suits_our_parent = kept.parent == parent || !(counts(&kept.parent) || counts(&parent));
             if suits_our_parent && self.still_stands(kept).await {
                 return kept.family.clone();
@@ -148,7 +158,11 @@ impl Survey<'_> {
                 parent,
                 edition,
                 artifacts: self.artifacts.clone(),
-                variables: self.variables.clone(),
+                variables: self
+                    .variables
+                    .iter()
+                    .map(|(holder, it)| (holder.clone(), it.version.clone()))
+                    .collect(),
                 expiry: Instant::now() + FRESH_FOR,
             });
         }
@@ -171,7 +185,9 @@ impl Survey<'_> {
         }
         for key in &kept.family.failing {
             let member = &kept.family.members[key];
-            if matches!(member.wish, Wish::Failed) && self.build(key, &member.spec).await.is_some() {
+            if matches!(member.wish, Wish::Failed)
+                && self.build(key, &member.spec, &Default::default()).await.is_some()
+            {
                 return false;
             }
         }
@@ -181,8 +197,10 @@ impl Survey<'_> {
     /// What the family means for these entries.
     pub(super) fn consult(&self, family: &Arc<Family>, stale: &Inventory) -> Peers {
         let taker = |(entry, id): (&String, ObjectId)| {
-            let rendering = outline::find(&family.wanted, |(id, _)| id, &id).iter().rev();
-            let rendering = rendering.filter_map(|(_, position)| family.members.get_index(*position));
+            let rendering = family.stages().flat_map(|stage| {
+                let wanted = outline::find(&stage.wanted, |(id, _)| id, &id).iter().rev();
+                wanted.filter_map(|(_, position)| stage.members.get_index(*position))
+            });
             let listing = self.live.all_with(Link::Lists(entry));
             let listing = listing.iter().filter_map(|key| family.members.get_key_value(&**key));
             let stored = listing.filter(|(_, it)| it.is_for_our_cluster && matches!(it.wish, Wish::Stored));
@@ -193,7 +211,9 @@ impl Survey<'_> {
         };
         let entries =
             stale.keys().filter_map(|entry| Some((entry, ObjectId::from_inventory_id(entry).ok()?)));
-        let (failing, family) = (family.failing_for(&self.lineage(self.pass.key())), family.clone());
+        let lineage = self.lineage(self.pass.key());
+        let (failing, family) =
+            (family.stages().find_map(|stage| stage.failing_for(&lineage)), family.clone());
         Peers {
             wanted: entries.filter_map(taker).collect(),
             failing: failing.map(|key| self.id(key)),

@@ -8,6 +8,7 @@ mod family;
 mod outline;
 mod relatives;
 mod rivals;
+mod upcoming;
 mod vigil;
 
 use std::collections::HashMap;
@@ -21,12 +22,14 @@ use directory::Link;
 pub use family::Families;
 use outline::Outline;
 pub use rivals::Rival;
+use upcoming::Reading;
 pub use vigil::Vigil;
 
 use super::problem::Problem;
+use super::references::{Holder, Overrides};
 use super::{Kustomizations, Pass, destination, references, source};
 use crate::api::Artifact;
-use crate::api::kustomization::{KustomizationSpec, VariableSourceKind};
+use crate::api::kustomization::KustomizationSpec;
 use crate::cluster::{Cluster, Key, LOCAL};
 use crate::manifest::ObjectId;
 use crate::render::Rendered;
@@ -35,9 +38,6 @@ use crate::sync::{Failure, Inventory, Peers};
 
 /// How far up to look for an ancestor that is going. Parents may form a cycle.
 const GENERATIONS: usize = 16;
-
-/// A ConfigMap, or if so marked a Secret, that builds take variables from.
-type Holder = (bool, Key);
 
 /// One look at the other Kustomizations, on behalf of one.
 pub struct Survey<'a> {
@@ -49,8 +49,8 @@ pub struct Survey<'a> {
     artifacts: HashMap<source::Name, Option<Arc<Artifact>>>,
     /// So that each is fetched, or fails, once.
     trees: HashMap<source::Name, Option<Arc<ArtifactTree>>>,
-    /// The version of each. Many Kustomizations name the same few, and each is read once.
-    variables: HashMap<Holder, Option<String>>,
+    /// Many Kustomizations name the same few, and each is read once.
+    variables: HashMap<Holder, Reading>,
     /// Why a source, a reference or a right could not be read. That is not the same as its absence.
     unanswered: Option<String>,
 }
@@ -173,7 +173,12 @@ impl<'a> Survey<'a> {
     }
 
     /// `None` if it has no artifact or fails to build, or if a misspelt key may have emptied its build.
-    async fn build(&mut self, key: &Key, spec: &Arc<KustomizationSpec>) -> Option<Arc<Outline>> {
+    async fn build(
+        &mut self,
+        key: &Key,
+        spec: &Arc<KustomizationSpec>,
+        upcoming: &Overrides,
+    ) -> Option<Arc<Outline>> {
         let (controller, source) = (self.controller, source_of(key, spec));
         let artifact = self.artifact(&source).await?;
         if !self.trees.contains_key(&source) {
@@ -183,7 +188,12 @@ impl<'a> Survey<'a> {
         let tree = self.trees[&source].clone()?;
         let outcome = match self.variable_versions(key, spec).await {
             Ok(variables) => {
-                let recipe = Recipe { spec: spec.clone(), digest: artifact.digest.clone(), variables };
+                let named = references::variable_sources(key, spec)
+                    .into_iter()
+                    .filter_map(|it| upcoming.get_key_value(&it));
+                let upcoming = named.map(|(holder, entries)| (holder.clone(), entries.clone())).collect();
+                let recipe =
+                    Recipe { spec: spec.clone(), digest: artifact.digest.clone(), variables, upcoming };
                 controller.peer_builds.of(controller, key, recipe, tree).await
             }
             Err(problem) => Err(problem),
@@ -201,19 +211,18 @@ impl<'a> Survey<'a> {
         spec: &KustomizationSpec,
     ) -> Result<Vec<Option<String>>, Problem> {
         let mut versions = Vec::new();
-        for holder in spec.post_build.as_ref().map_or(&[][..], |it| &it.substitute_from) {
-            let name = (holder.kind == VariableSourceKind::Secret, Key::new(&key.namespace, &holder.name));
-            versions.push(self.version_of(&name).await?);
+        for holder in references::variable_sources(key, spec) {
+            versions.push(self.version_of(&holder).await?);
         }
         Ok(versions)
     }
 
     async fn version_of(&mut self, holder: &Holder) -> Result<Option<String>, Problem> {
         if !self.variables.contains_key(holder) {
-            let version = references::version(&self.controller.cluster.client, holder.0, &holder.1).await?;
-            self.variables.insert(holder.clone(), version);
+            let object = references::fetch_holder(&self.controller.cluster.client, holder).await?;
+            self.variables.insert(holder.clone(), Reading::of(&object, holder.0));
         }
-        Ok(self.variables[holder].clone())
+        Ok(self.variables[holder].version.clone())
     }
 }
 

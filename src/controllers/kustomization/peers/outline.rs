@@ -1,10 +1,11 @@
-//! What is kept of a peer's build: hashes of its ids, and the Kustomizations in it. Two ids with one hash
-//! could only keep an object from being deleted.
+//! What is kept of a peer's build: hashes of its ids, and the objects that shape other builds. Two ids with
+//! one hash could only keep an object from being deleted.
 
 use std::hash::{BuildHasher, Hash};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 
+use bytes::Bytes;
 use foldhash::quality::RandomState;
 use serde::Deserialize;
 
@@ -23,6 +24,8 @@ pub struct Outline {
     /// Sorted.
     pub ids: Vec<HashedId>,
     pub children: Vec<(Key, Arc<KustomizationSpec>)>,
+    /// Its ConfigMaps and Secrets, as JSON. Any may hold another's variables.
+    pub holders: Vec<(HashedId, Bytes)>,
     /// A misspelt key may have emptied it.
     pub is_doubtful: bool,
 }
@@ -37,7 +40,9 @@ impl Outline {
             Some((Key::new(&child.id.namespace, &child.id.name), spec))
         });
         let is_doubtful = !build.root_lists_resources && !build.unknown_root_keys.is_empty();
-        Self { ids, children: children.collect(), is_doubtful }
+        let holders = build.objects.iter().filter(|it| it.id.is("", "ConfigMap") || it.id.is("", "Secret"));
+        let holders = holders.map(|holder| (hashed(&holder.id), holder.json.clone())).collect();
+        Self { ids, children: children.collect(), holders, is_doubtful }
     }
 
     pub fn contains(&self, id: &ObjectId) -> bool {
@@ -58,7 +63,7 @@ fn spellings(object: &ObjectId) -> RangeInclusive<HashedId> {
     if object.namespace.is_empty() { [name, 0]..=[name, u64::MAX] } else { id..=id }
 }
 
-fn hashed(ObjectId { group, kind, namespace, name }: &ObjectId) -> HashedId {
+pub fn hashed(ObjectId { group, kind, namespace, name }: &ObjectId) -> HashedId {
     [hash((group, kind, name)), hash(namespace)]
 }
 

@@ -4,17 +4,21 @@
 //!
 //! Those with the source of an ancestor are built too, since one may be about to create a relative.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::directory::Link;
 use super::family::Family;
-use super::outline::Outline;
+use super::outline::{Outline, hashed};
 use super::{AWAITING_OTHER_OWNERS, Survey, source_of};
 use crate::api::conditions::{PRUNE_HELD, PRUNE_WAITING};
 use crate::api::kustomization::KustomizationSpec;
-use crate::cluster::{Key, LOCAL};
+use crate::cluster::{Key, Kind, LOCAL};
+use crate::controllers::kustomization::references::{Overrides, holder_kind, variable_sources};
 use crate::controllers::kustomization::source;
+
+/// Variables may be rendered from variables, and even from themselves.
+const MOST_UPCOMING_STAGES: usize = 4;
 
 pub struct Relative {
     pub spec: Arc<KustomizationSpec>,
@@ -47,7 +51,9 @@ pub enum Standpoint {
 
 struct Gathering<'s, 'a> {
     survey: &'s mut Survey<'a>,
-    standpoint: Standpoint,
+    standpoint: &'s Standpoint,
+    /// With these, our own build is made anew too.
+    upcoming: Option<&'s Overrides>,
     sources: Vec<source::Name>,
     parent: Option<Key>,
     family: Family,
@@ -64,10 +70,28 @@ struct Parent {
 }
 
 pub async fn gather(survey: &mut Survey<'_>, standpoint: Standpoint) -> Family {
-    let (live, sources, parent) = (survey.live, survey.sources(), survey.parent());
-    survey.controller.peer_builds.forget_unused(|key| live.get(key).is_some());
-    let (family, unread) = Default::default();
-    let mut gathering = Gathering { survey, standpoint, sources, parent, family, unread };
+    survey.controller.peer_builds.forget_unused(|key| survey.live.get(key).is_some());
+    let (mut family, mut upcoming) = gather_stage(survey, &standpoint, None).await;
+    // Our variables may have changed since we were built.
+    let may_be_outdated = matches!(standpoint, Standpoint::Own(Some(_)))
+        && !variable_sources(survey.pass.key(), &survey.pass.spec).is_empty();
+    let mut has_news = may_be_outdated || !upcoming.is_empty();
+    while has_news && family.upcoming.len() < MOST_UPCOMING_STAGES {
+        let (stage, next) = gather_stage(survey, &standpoint, Some(&upcoming)).await;
+        family.upcoming.push(stage);
+        (has_news, upcoming) = (next != upcoming, next);
+    }
+    family
+}
+
+/// Also gives the variables that its builds would change.
+async fn gather_stage(
+    survey: &mut Survey<'_>,
+    standpoint: &Standpoint,
+    upcoming: Option<&Overrides>,
+) -> (Family, Overrides) {
+    let (sources, parent, (family, unread)) = (survey.sources(), survey.parent(), Default::default());
+    let mut gathering = Gathering { survey, standpoint, upcoming, sources, parent, family, unread };
     for (key, spec, is_close) in gathering.seeds() {
         if !gathering.family.members.contains_key(&key) {
             let identity = gathering.survey.identity(&key, &spec);
@@ -76,7 +100,27 @@ pub async fn gather(survey: &mut Survey<'_>, standpoint: Standpoint) -> Family {
         }
     }
     let Gathering { survey, family, .. } = gathering;
-    family.indexed(|family, key| is_about_to_be_pruned(survey, family, key))
+    let changed = changed_variables(survey, &family).await;
+    (family.indexed(|family, key| is_about_to_be_pruned(survey, family, key)), changed)
+}
+
+/// A tenant's manifest counts only if the tenant may apply it.
+async fn changed_variables(survey: &mut Survey<'_>, family: &Family) -> Overrides {
+    let ids =
+        survey.variables.keys().map(|holder| (hashed(&holder_kind(holder.0).id(&holder.1)), holder.clone()));
+    let (named, mut changed) = (HashMap::<_, _>::from_iter(ids), Overrides::new());
+    for member in family.members.values().filter(|member| member.spec.kube_config.is_none()) {
+        let Wish::Build(build) = &member.wish else { continue };
+        for (id, json) in &build.holders {
+            let Some(holder) = named.get(id) else { continue };
+            let manifest = serde_json::from_slice(json).unwrap_or_default();
+            let Some(entries) = survey.variables[holder].after(&manifest) else { continue };
+            if survey.may_write(member.identity.as_ref(), &holder_kind(holder.0), &holder.1).await {
+                changed.insert(holder.clone(), entries);
+            }
+        }
+    }
+    changed
 }
 
 impl Gathering<'_, '_> {
@@ -119,7 +163,7 @@ impl Gathering<'_, '_> {
         }
         let (is_us, own_build) = match &self.standpoint {
             Standpoint::Own(build) if key == *self.survey.pass.key() && spec == self.survey.pass.spec => {
-                (true, build.clone())
+                (true, build.clone().filter(|_| self.upcoming.is_none()))
             }
             _ => (false, None),
         };
@@ -130,7 +174,8 @@ impl Gathering<'_, '_> {
         let wish = if let Some(build) = own_build {
             Wish::Build(build)
         } else if self.survey.artifact(&source_of(&key, &spec)).await.is_some() {
-            self.survey.build(&key, &spec).await.map_or(Wish::Failed, Wish::Build)
+            let build = self.survey.build(&key, &spec, self.upcoming.unwrap_or(&Overrides::new())).await;
+            build.map_or(Wish::Failed, Wish::Build)
         } else if self.survey.live.get(&key).is_some_and(|live| live.has_inventory) {
             Wish::Stored
         } else {
@@ -172,12 +217,9 @@ impl Gathering<'_, '_> {
         };
         let live = self.survey.live.get(&key);
         let own_live = live.as_ref().filter(|live| live.parent.as_ref() == Some(&parent.key));
-        let is_trusted = match &parent.tenant {
-            Some(tenant) if own_live.is_none_or(|live| live.spec != spec) => {
-                self.may_write(tenant, &key).await
-            }
-            _ => true,
-        };
+        let kind = self.survey.pass.siblings().kind();
+        let is_trusted = own_live.is_some_and(|live| live.spec == spec)
+            || self.survey.may_write(parent.tenant.as_ref(), kind, &key).await;
         let is_anothers = !is_trusted && live.is_some() && own_live.is_none();
         let is_us_going = matches!(self.standpoint, Standpoint::Own(None)) && key == *self.survey.pass.key();
         if is_anothers
@@ -222,13 +264,17 @@ impl Gathering<'_, '_> {
         };
         has_waited || is_commit_later().is_some()
     }
+}
 
-    async fn may_write(&mut self, tenant: &Key, child: &Key) -> bool {
-        let cluster = self.survey.controller.cluster.as_service_account(&tenant.namespace, &tenant.name);
-        let answer = cluster.client.may_patch(self.survey.pass.siblings().kind(), child).await;
+impl Survey<'_> {
+    /// Without a tenant, it is the controller that writes.
+    async fn may_write(&mut self, tenant: Option<&Key>, kind: &Kind, key: &Key) -> bool {
+        let Some(tenant) = tenant else { return true };
+        let cluster = self.controller.cluster.as_service_account(&tenant.namespace, &tenant.name);
+        let answer = cluster.client.may_patch(kind, key).await;
         // A tenant that may not even ask has no such right. Any other failure says nothing.
         if let Some(error) = answer.as_ref().err().filter(|error| !error.is_forbidden()) {
-            self.survey.unanswered.get_or_insert_with(|| {
+            self.unanswered.get_or_insert_with(|| {
                 format!("cannot review the rights of ServiceAccount '{tenant}': {error}")
             });
         }

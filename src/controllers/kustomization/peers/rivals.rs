@@ -45,7 +45,7 @@ impl Survey<'_> {
         if other.is_being_deleted() || self.is_refused(key, &other.spec) {
             return Vec::new();
         }
-        let build = self.build(key, &other.spec).await;
+        let build = self.build(key, &other.spec, &Default::default()).await;
         shared.iter().filter(|id| build.as_ref().is_none_or(|build| build.contains(id))).cloned().collect()
     }
 

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
+use super::references::{Holder, Overrides};
 pub use super::source::Name as SourceName;
 use super::{Kustomizations, Options};
 use crate::api::Artifact;
@@ -27,12 +28,9 @@ use roster::Roster;
 
 const KUSTOMIZATIONS_AT_ONCE: usize = 8;
 
-/// ConfigMaps and Secrets, by whether each is a Secret and its key.
-type VariableSources = HashMap<(bool, Key), Entries>;
-
 pub(super) struct Proposal {
     artifacts: HashMap<SourceName, Artifact>,
-    variables: Mutex<VariableSources>,
+    variables: Mutex<Overrides>,
 }
 
 impl Proposal {
@@ -41,8 +39,8 @@ impl Proposal {
         self.artifacts.get(source).cloned()
     }
 
-    pub fn variables(&self, is_secret: bool, key: &Key) -> Option<Entries> {
-        self.variables.lock().get(&(is_secret, key.clone())).cloned()
+    pub fn variables(&self, holder: &Holder) -> Option<Entries> {
+        self.variables.lock().get(holder).cloned()
     }
 }
 

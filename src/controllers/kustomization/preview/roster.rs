@@ -8,12 +8,13 @@ use futures::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{KUSTOMIZATIONS_AT_ONCE, Outlook, Preview, VariableSources};
+use super::{KUSTOMIZATIONS_AT_ONCE, Outlook, Preview};
 use crate::api::Artifact;
-use crate::api::kustomization::{KustomizationSpec, VariableSourceKind};
+use crate::api::kustomization::KustomizationSpec;
 use crate::api::names::{KUSTOMIZE_GROUP, OWNER_NAME_LABEL, OWNER_NAMESPACE_LABEL};
 use crate::cluster::{Key, Whole};
 use crate::controllers::kustomization::problem::Problem;
+use crate::controllers::kustomization::references::{Holder, Overrides, variable_sources};
 use crate::controllers::kustomization::{FLUX, references, source};
 use crate::manifest::{Object, ObjectId};
 use crate::render::Rendered;
@@ -51,12 +52,6 @@ struct WithSpec {
 
 pub fn spec_of(object: &Whole) -> Option<KustomizationSpec> {
     object.decode::<WithSpec>().ok().map(|it| it.spec)
-}
-
-/// Whether each is a Secret, and its key.
-pub fn variable_sources(key: &Key, spec: &KustomizationSpec) -> Vec<(bool, Key)> {
-    let sources = spec.post_build.iter().flat_map(|post_build| &post_build.substitute_from);
-    sources.map(|it| (it.kind == VariableSourceKind::Secret, Key::new(&key.namespace, &it.name))).collect()
 }
 
 impl Roster {
@@ -137,7 +132,7 @@ impl Roster {
         specs
     }
 
-    fn variables(&self, named: impl Iterator<Item = (bool, Key)>) -> VariableSources {
+    fn variables(&self, named: impl Iterator<Item = Holder>) -> Overrides {
         let named: HashSet<_> = named.collect();
         let holders = self.local_objects().filter(|it| it.id.is("", "Secret") || it.id.is("", "ConfigMap"));
         let proposed = holders.filter_map(|object| {
@@ -211,6 +206,6 @@ async fn build(
 ) -> Result<Arc<Rendered>, Problem> {
     let controller = &preview.controller;
     let tree = controller.artifacts.tree(&artifact.url, &artifact.digest).await.map_err(Problem::Download)?;
-    let request = references::request(controller, key, spec, &mut None).await?;
+    let request = references::request(controller, key, spec, &Overrides::new(), &mut None).await?;
     controller.renderer.render(&key.to_string(), tree, &request).await.map_err(Problem::Build)
 }

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use super::inheritance::{Provider, handed_on, inherited};
-use super::roster::{Member, Roster, spec_of, variable_sources};
+use super::roster::{Member, Roster, spec_of};
 use super::{Outlook, Preview};
 use crate::api::kustomization::KustomizationSpec;
 use crate::api::names::KUSTOMIZE_GROUP;
 use crate::cluster::Key;
 use crate::controllers::kustomization::problem::Problem;
+use crate::controllers::kustomization::references::variable_sources;
 use crate::controllers::kustomization::{FLUX, references};
 use crate::manifest::ObjectId;
 use crate::redact::Secrets;
@@ -34,9 +35,7 @@ impl Preview {
         let sources = variable_sources(key, &spec);
         let is_kept = |source| variable_sources(key, &member.spec).contains(source);
         let proposal = self.controller.proposal.as_ref();
-        let is_proposed = |(is_secret, key): &(bool, Key)| {
-            proposal.is_some_and(|it| it.variables(*is_secret, key).is_some())
-        };
+        let is_proposed = |holder| proposal.is_some_and(|it| it.variables(holder).is_some());
         let ancestors = ancestors(roster, key);
         let is_rebuilt = |key| roster.members.get(key).is_some_and(|it: &Member| it.build.is_ok());
         if was == is

@@ -122,13 +122,13 @@ impl<'a> Run<'a> {
         let renderer = &self.controller.renderer;
         let new_entry = || Arc::new(CacheEntry { renderer: renderer.clone(), key: key.to_string() });
         let cache_entry = last.map_or_else(new_entry, |build| build.cache_entry.clone());
-        let outcome =
-            match references::request(self.controller, &key, &self.spec, &mut self.memory.keys).await {
-                Ok(request) => {
-                    renderer.render(&cache_entry.key, tree.clone(), &request).await.map_err(Problem::Build)
-                }
-                Err(problem) => Err(problem),
-            };
+        let (overrides, keys) = (references::Overrides::new(), &mut self.memory.keys);
+        let outcome = match references::request(self.controller, &key, &self.spec, &overrides, keys).await {
+            Ok(request) => {
+                renderer.render(&cache_entry.key, tree.clone(), &request).await.map_err(Problem::Build)
+            }
+            Err(problem) => Err(problem),
+        };
         let (digest, rendered) = (artifact.digest.clone(), outcome.as_ref().ok().cloned());
         self.memory.build = Some(Build { generation, digest, _tree: tree, rendered, cache_entry });
         if !matches!(&outcome, Err(Problem::Build(error)) if error.is_path_missing()) {
