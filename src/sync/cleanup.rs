@@ -37,11 +37,9 @@ impl Cleanup<'_> {
 
     fn take_over(&self, entries: &[Value], desired: &Value) -> Option<Vec<Value>> {
         let manager = self.dialect.field_manager;
-        let is_ours =
-            |entry: &Value| entry["manager"] == manager && entry["operation"] == "Apply" && is_main(entry);
-        let mut ours = entries.iter().find(|entry| is_ours(entry)).cloned();
+        let mut ours = entries.iter().find(|entry| self.is_ours(entry)).cloned();
         let (mut kept, mut changed) = (Vec::new(), false);
-        for entry in entries.iter().filter(|entry| !is_ours(entry)) {
+        for entry in entries.iter().filter(|entry| !self.is_ours(entry)) {
             let mut taken = entry["fieldsV1"].clone();
             let spared = self.remove_spared(&mut taken, desired, &mut Vec::new());
             if !self.is_taken_over(entry) || (spared.is_some() && is_bare(&taken)) {
@@ -56,7 +54,11 @@ impl Cleanup<'_> {
         changed.then(|| kept.into_iter().chain(ours).collect())
     }
 
-    fn is_taken_over(&self, entry: &Value) -> bool {
+    pub fn is_ours(&self, entry: &Value) -> bool {
+        entry["manager"] == self.dialect.field_manager && entry["operation"] == "Apply" && is_main(entry)
+    }
+
+    pub fn is_taken_over(&self, entry: &Value) -> bool {
         let starts_with =
             |prefix: &str| entry["manager"].as_str().is_some_and(|name| name.starts_with(prefix));
         let by_update = starts_with("before-first-apply") || starts_with(self.dialect.field_manager);

@@ -32,6 +32,7 @@ use futures::StreamExt;
 
 pub use apply::{Applied, Journal, Stop};
 pub use change::{Action, Change, Failure};
+pub use cleanup::Cleanup;
 pub use drift::Drift;
 pub use health::{Health, Unhealthy, pods_of};
 pub use ignore::IgnoreRules;

@@ -52,9 +52,8 @@ pub struct Kustomizations {
     cluster: Cluster,
     artifacts: Artifacts,
     renderer: Renderer,
-    peer_builds: peers::PeerBuilds,
+    peer_caches: peers::Caches,
     directory: peers::Directory,
-    families: peers::Families,
     rsync_inventories: super::config_sync::other_family::Inventories,
     credentials: Arc<credentials::Context>,
     remotes: Remotes,
@@ -76,9 +75,8 @@ impl Kustomizations {
             cluster,
             artifacts,
             renderer,
-            peer_builds: Default::default(),
+            peer_caches: Default::default(),
             directory: Default::default(),
-            families: Default::default(),
             rsync_inventories: Default::default(),
             only_keyring: None,
             credentials,
@@ -158,6 +156,7 @@ impl Controller for Kustomizations {
     }
 
     async fn reconcile(&self, pass: &mut Pass, memory: &mut Self::Memory) -> Result<Next, manager::Error> {
+        self.peer_caches.sweep_if_due(&self.directory);
         let outcome = run::reconcile(self, pass, memory).await;
         if outcome.is_err() {
             memory.start_over();
@@ -166,6 +165,7 @@ impl Controller for Kustomizations {
     }
 
     async fn finalize(&self, pass: &mut Pass, memory: &mut Self::Memory) -> Result<Next, manager::Error> {
+        self.peer_caches.sweep_if_due(&self.directory);
         finalize::finalize(self, pass, memory).await
     }
 }

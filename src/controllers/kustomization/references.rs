@@ -26,7 +26,7 @@ use crate::sops::Keyring;
 pub type Holder = (bool, Key);
 
 /// Entries to build with, in place of those that the cluster has.
-pub type Overrides = BTreeMap<Holder, Entries>;
+pub type Overrides = BTreeMap<Holder, Arc<Entries>>;
 
 /// A keyring, and what it was made from.
 pub struct Keys {
@@ -73,13 +73,16 @@ async fn variables(
         async move {
             match given {
                 Some(entries) => (is_secret, Ok(entries)),
-                None => (is_secret, read(&controller.cluster.client, is_secret, &key, source.optional).await),
+                None => (
+                    is_secret,
+                    read(&controller.cluster.client, is_secret, &key, source.optional).await.map(Arc::new),
+                ),
             }
         }
     });
     for (is_secret, entries) in join_all(reads.collect::<Vec<_>>()).await {
-        for (name, value) in entries.map_err(|unread| unread.in_field("spec.postBuild.substituteFrom"))? {
-            variables.define(&name, &value, is_secret);
+        for (name, value) in &*entries.map_err(|unread| unread.in_field("spec.postBuild.substituteFrom"))? {
+            variables.define(name, value, is_secret);
         }
     }
     for (name, value) in &spec.substitute {

@@ -9,7 +9,8 @@ use crate::support::{Fault, Proxy};
 
 fn taking_variables_from(names: &[String]) -> Value {
     let holder = |name: &String| json!({"kind": "ConfigMap", "optional": name != "variables", "name": name});
-    json!({"postBuild": {"substituteFrom": Vec::from_iter(names.iter().map(holder))}})
+    // Without any variable, nothing would be substituted.
+    json!({"postBuild": {"substitute": {"unused": "1"}, "substituteFrom": Vec::from_iter(names.iter().map(holder))}})
 }
 
 fn suspended() -> Value {
@@ -50,6 +51,54 @@ async fn a_prune_foresees_the_variables_that_its_commit_changes() {
     }
     old.status_when(|status| inventory(status).is_empty()).await;
     assert_untouched(&rig, &moving, &uid).await;
+}
+
+#[tokio::test]
+async fn a_prune_foresees_that_variables_are_removed() {
+    let rig = Rig::start().await;
+    let old = rig.deploy("old", json!({}), &[claim("data")]).await;
+    let uid = rig.uid(&claim("data")).await;
+    rig.cluster.apply(config_map("variables", "data")).await;
+    let settings = rig.deploy("settings", json!({}), &[config_map("overrides", "other")]).await;
+    settings.patch(json!({"spec": suspended()})).await;
+    let variables = taking_variables_from(&["variables".into(), "overrides".into()]);
+    rig.create("taker", with(variables, suspended())).await;
+    old.ready_at(&rig.commit_folders(&[("settings", &[]), ("taker", &[claim("${k}")]), ("old", &[])]).await)
+        .await;
+    assert_untouched(&rig, &claim("data"), &uid).await;
+}
+
+#[tokio::test]
+async fn a_secret_of_variables_does_not_hold_itself_and_copied_owner_labels_keep_nothing() {
+    let rig = Rig::start().await;
+    let (secret, dropped) =
+        (object("v1", "Secret", "needed", json!({"stringData": {"k": "a"}})), config_map("dropped", "1"));
+    let old = rig.deploy("old", json!({}), &[secret.clone(), dropped.clone()]).await;
+    let from_secret = json!({"postBuild": {"substituteFrom": [{"kind": "Secret", "name": "needed"}]}});
+    rig.deploy("user", with(taking_variables_from(&[]), from_secret), &[config_map("of-user", "${k}")]).await;
+    let labels = &rig.live(&secret).await.unwrap()["metadata"]["labels"];
+    rig.cluster.apply(with(config_map("variables", "other"), json!({"metadata": {"labels": labels}}))).await;
+    rig.deploy("taker", taking_variables_from(&["variables".into()]), &[config_map("${k:=dropped}", "1")])
+        .await;
+
+    old.update(std::slice::from_ref(&secret)).await;
+    assert!(rig.live(&dropped).await.is_none());
+    old.update(&[]).await;
+    assert!(rig.live(&secret).await.is_none());
+}
+
+#[tokio::test]
+async fn variables_that_an_applied_build_has_left_alone_keep_nothing() {
+    let rig = Rig::start().await;
+    let dropped = config_map("dropped", "1");
+    let old = rig.deploy("old", json!({}), std::slice::from_ref(&dropped)).await;
+    let ignoring = json!({"ignore": [{"paths": ["/data/k"]}]});
+    let settings = rig.deploy("settings", ignoring, &[config_map("variables", "dropped")]).await;
+    rig.patch(&config_map("variables", ""), json!({"data": {"k": "other"}})).await;
+    settings.reconcile().await;
+    rig.create("taker", with(taking_variables_from(&["variables".into()]), suspended())).await;
+    old.ready_at(&rig.commit_folders(&[("taker", &[config_map("${k}", "1")]), ("old", &[])]).await).await;
+    assert!(rig.live(&dropped).await.is_none());
 }
 
 #[tokio::test]

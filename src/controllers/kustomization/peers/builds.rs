@@ -20,9 +20,9 @@ use crate::source::ArtifactTree;
 pub const FRESH_FOR: Duration = Duration::from_secs(2);
 const KEPT_FOR: Duration = Duration::from_secs(600);
 
-/// By Kustomization, and whether the build is with upcoming variables.
+/// By Kustomization, and the stage of its variables.
 #[derive(Default)]
-pub struct PeerBuilds(Mutex<HashMap<(Key, bool), (Instant, SharedSlot)>>);
+pub struct PeerBuilds(Mutex<HashMap<(Key, usize), (Instant, SharedSlot)>>);
 
 /// Locked while it is built.
 type SharedSlot = Arc<tokio::sync::Mutex<Slot>>;
@@ -42,7 +42,7 @@ pub struct Recipe {
     pub digest: String,
     /// The versions of the objects that hold its variables.
     pub variables: Vec<Option<String>>,
-    pub upcoming: references::Overrides,
+    pub overrides: references::Overrides,
 }
 
 struct Last {
@@ -58,24 +58,24 @@ impl PeerBuilds {
         controller: &Kustomizations,
         key: &Key,
         recipe: Recipe,
+        stage: usize,
         tree: Arc<ArtifactTree>,
     ) -> Result<Arc<Outline>, Problem> {
-        let is_upcoming = !recipe.upcoming.is_empty();
-        let slot = self.slot(key, is_upcoming);
+        let stage = if recipe.overrides.is_empty() { 0 } else { stage };
+        let slot = self.slot(key, stage);
         let mut slot = slot.lock().await;
         let stands = |last: &&Last| last.recipe == recipe && last.expiry.is_none_or(|it| Instant::now() < it);
         if let Some(last) = slot.last.as_ref().filter(stands) {
             return Ok(last.outline.clone());
         }
         let request =
-            references::request(controller, key, &recipe.spec, &recipe.upcoming, &mut slot.keys).await?;
+            references::request(controller, key, &recipe.spec, &recipe.overrides, &mut slot.keys).await?;
         // One build serves the peer's own run too, if that makes the same request. Keyrings never compare equal.
         let is_shared = request.keyring.is_none()
-            && !is_upcoming
+            && stage == 0
             && controller.directory.get(key).is_some_and(|live| live.spec == recipe.spec)
             && controller.renderer.remembers(&key.to_string());
-        let role = if is_upcoming { "upcoming peer" } else { "peer" };
-        let cache_key = if is_shared { key.to_string() } else { format!("{role} {key}") };
+        let cache_key = if is_shared { key.to_string() } else { format!("peer {key} at stage {stage}") };
         if !is_shared && slot.failure.is_none() {
             slot.failure = Some(CacheEntry { renderer: controller.renderer.clone(), key: cache_key.clone() });
         }
@@ -88,14 +88,14 @@ impl PeerBuilds {
     }
 
     pub fn forget_unused(&self, exists: impl Fn(&Key) -> bool) {
-        self.0
-            .lock()
-            .retain(|(key, _), (used, _)| used.elapsed() < if exists(key) { KEPT_FOR } else { FRESH_FOR });
+        self.0.lock().retain(|(key, stage), (used, _)| {
+            used.elapsed() < if *stage == 0 && exists(key) { KEPT_FOR } else { FRESH_FOR }
+        });
     }
 
-    fn slot(&self, key: &Key, is_upcoming: bool) -> SharedSlot {
+    fn slot(&self, key: &Key, stage: usize) -> SharedSlot {
         let (mut slots, now) = (self.0.lock(), Instant::now());
-        let (used, slot) = slots.entry((key.clone(), is_upcoming)).or_insert_with(|| (now, Arc::default()));
+        let (used, slot) = slots.entry((key.clone(), stage)).or_insert_with(|| (now, Arc::default()));
         *used = now;
         slot.clone()
     }

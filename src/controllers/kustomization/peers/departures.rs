@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::Survey;
 use super::directory::{Link, Neighbour};
+use super::upcoming::Stage;
 use crate::api::conditions::PRUNE_WAITING;
 use crate::api::kustomization::KustomizationStatus;
 use crate::api::names::{FINALIZER, KUSTOMIZE_GROUP};
@@ -92,7 +93,7 @@ impl Survey<'_> {
             let Some((parent, spec)) = parent.filter(|_| !is_protected) else { break };
             if spec.prune
                 && !spec.suspend
-                && let Some(build) = self.build(parent, &spec, &Default::default()).await
+                && let Some(build) = self.build(parent, &spec, &Stage::default()).await
                 && !build.contains(&self.id(key))
             {
                 return true;

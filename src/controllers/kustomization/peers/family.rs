@@ -12,6 +12,7 @@ use super::builds::FRESH_FOR;
 use super::directory::Link;
 use super::outline::{self, HashedId, Outline};
 use super::relatives::{self, Relative, Standpoint, Wish};
+use super::upcoming::Stage;
 use super::{Holder, Survey, grants_access};
 use crate::api::Artifact;
 use crate::api::names::KUSTOMIZE_GROUP;
@@ -50,7 +51,7 @@ pub struct Family {
     /// The parents whose children would have gathered another family, as they have a sibling of another source.
     pub parents_that_count: HashSet<Arc<Key>>,
     /// The family again, after each change of variables that is yet to be applied. Any may come to pass.
-    pub upcoming: Vec<Family>,
+    pub later_stages: Vec<Family>,
     /// The members that may want anything.
     failing: BTreeSet<Key>,
     first_close_and_failing: Option<Key>,
@@ -60,14 +61,13 @@ pub struct Family {
 
 impl Families {
     fn shelf(&self, sources: &[source::Name], address: &str) -> Shelf {
-        let (mut shelves, now) = (self.0.lock(), Instant::now());
-        let view = (sources.to_vec(), address.to_owned());
-        if !shelves.contains_key(&view) {
-            let is_of_use =
-                |shelf: &Shelf| shelf.try_lock().is_ok_and(|it| it.iter().any(|it| now < it.expiry));
-            shelves.retain(|_, shelf| Arc::strong_count(shelf) > 1 || is_of_use(shelf));
-        }
-        shelves.entry(view).or_default().clone()
+        self.0.lock().entry((sources.to_vec(), address.to_owned())).or_default().clone()
+    }
+
+    pub(super) fn forget_unused(&self) {
+        let now = Instant::now();
+        let is_of_use = |shelf: &Shelf| shelf.try_lock().is_ok_and(|it| it.iter().any(|it| now < it.expiry));
+        self.0.lock().retain(|_, shelf| Arc::strong_count(shelf) > 1 || is_of_use(shelf));
     }
 }
 
@@ -91,7 +91,7 @@ impl Family {
     }
 
     fn stages(&self) -> impl Iterator<Item = &Self> {
-        std::iter::once(self).chain(&self.upcoming)
+        std::iter::once(self).chain(&self.later_stages)
     }
 
     /// An ancestor that cannot be built may be about to create an object's next owner.
@@ -120,7 +120,8 @@ impl Survey<'_> {
             let fits = match &own_build {
                 None => !shared.stages().any(|stage| stage.rendered.contains(key)),
                 Some(own) => shared.members.get(key).is_some_and(|us| {
-                    let has_our_build = matches!(&us.wish, Wish::Build(outline) if outline == own);
+                    let has_our_build =
+                        matches!(&us.wish, Wish::Build(outline) if outline.wants_the_same_as(own));
                     us.spec != *spec || (has_our_build && us.is_for_our_cluster)
                 }),
             };
@@ -133,7 +134,7 @@ impl Survey<'_> {
 
     async fn shared_family(&mut self) -> Arc<Family> {
         let (began_at, parent) = (self.live.edition(), self.parent());
-        let shelf = self.controller.families.shelf(&self.sources(), self.cluster.address());
+        let shelf = self.controller.peer_caches.families.shelf(&self.sources(), self.cluster.address());
         let mut shelf = shelf.lock().await;
         shelf.retain(|kept| Instant::now() < kept.expiry);
         for kept in shelf.iter().rev().filter(|kept| kept.edition >= began_at) {
@@ -186,7 +187,7 @@ impl Survey<'_> {
         for key in &kept.family.failing {
             let member = &kept.family.members[key];
             if matches!(member.wish, Wish::Failed)
-                && self.build(key, &member.spec, &Default::default()).await.is_some()
+                && self.build(key, &member.spec, &Stage::default()).await.is_some()
             {
                 return false;
             }
@@ -217,7 +218,9 @@ impl Survey<'_> {
         Peers {
             wanted: entries.filter_map(taker).collect(),
             failing: failing.map(|key| self.id(key)),
-            is_about_to_prune: Some(Box::new(move |owner, id| family.is_about_to_prune(owner, id))),
+            is_about_to_prune: Some(Box::new(move |owner, id| {
+                family.stages().all(|stage| stage.is_about_to_prune(owner, id))
+            })),
             ..Peers::default()
         }
     }

@@ -6,6 +6,7 @@ mod departures;
 mod directory;
 mod family;
 mod outline;
+mod reading;
 mod relatives;
 mod rivals;
 mod upcoming;
@@ -13,20 +14,24 @@ mod vigil;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use builds::PeerBuilds;
-use builds::Recipe;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use builds::{PeerBuilds, Recipe};
 pub use departures::AWAITING_OTHER_OWNERS;
 pub use directory::Directory;
 use directory::Link;
-pub use family::Families;
+use family::Families;
 use outline::Outline;
+use reading::Reading;
 pub use rivals::Rival;
-use upcoming::Reading;
+use upcoming::Stage;
 pub use vigil::Vigil;
 
 use super::problem::Problem;
-use super::references::{Holder, Overrides};
+use super::references::Holder;
 use super::{Kustomizations, Pass, destination, references, source};
 use crate::api::Artifact;
 use crate::api::kustomization::KustomizationSpec;
@@ -38,6 +43,28 @@ use crate::sync::{Failure, Inventory, Peers};
 
 /// How far up to look for an ancestor that is going. Parents may form a cycle.
 const GENERATIONS: usize = 16;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What surveys leave for later ones.
+#[derive(Default)]
+pub struct Caches {
+    builds: PeerBuilds,
+    families: Families,
+    swept_at: Mutex<Option<Instant>>,
+}
+
+impl Caches {
+    /// They hold the text of ConfigMaps and Secrets, which must not wait for the next prune to be freed.
+    pub fn sweep_if_due(&self, live: &Directory) {
+        let mut swept_at = self.swept_at.lock();
+        if swept_at.is_none_or(|at| at.elapsed() >= SWEEP_INTERVAL) {
+            *swept_at = Some(Instant::now());
+            self.families.forget_unused();
+            self.builds.forget_unused(|key| live.get(key).is_some());
+        }
+    }
+}
 
 /// One look at the other Kustomizations, on behalf of one.
 pub struct Survey<'a> {
@@ -177,7 +204,7 @@ impl<'a> Survey<'a> {
         &mut self,
         key: &Key,
         spec: &Arc<KustomizationSpec>,
-        upcoming: &Overrides,
+        stage: &Stage,
     ) -> Option<Arc<Outline>> {
         let (controller, source) = (self.controller, source_of(key, spec));
         let artifact = self.artifact(&source).await?;
@@ -190,11 +217,11 @@ impl<'a> Survey<'a> {
             Ok(variables) => {
                 let named = references::variable_sources(key, spec)
                     .into_iter()
-                    .filter_map(|it| upcoming.get_key_value(&it));
-                let upcoming = named.map(|(holder, entries)| (holder.clone(), entries.clone())).collect();
+                    .filter_map(|it| stage.overrides.get_key_value(&it));
+                let overrides = named.map(|(holder, entries)| (holder.clone(), entries.clone())).collect();
                 let recipe =
-                    Recipe { spec: spec.clone(), digest: artifact.digest.clone(), variables, upcoming };
-                controller.peer_builds.of(controller, key, recipe, tree).await
+                    Recipe { spec: spec.clone(), digest: artifact.digest.clone(), variables, overrides };
+                controller.peer_caches.builds.of(controller, key, recipe, stage.number, tree).await
             }
             Err(problem) => Err(problem),
         };
@@ -220,7 +247,10 @@ impl<'a> Survey<'a> {
     async fn version_of(&mut self, holder: &Holder) -> Result<Option<String>, Problem> {
         if !self.variables.contains_key(holder) {
             let object = references::fetch_holder(&self.controller.cluster.client, holder).await?;
-            self.variables.insert(holder.clone(), Reading::of(&object, holder.0));
+            self.variables.insert(
+                holder.clone(),
+                Reading::of(&object, holder.0, &self.controller.sync.overridden_managers),
+            );
         }
         Ok(self.variables[holder].version.clone())
     }

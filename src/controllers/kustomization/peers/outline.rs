@@ -19,8 +19,8 @@ use crate::render::Rendered;
 /// A hash of the group, kind and name, and one of the namespace.
 pub type HashedId = [u64; 2];
 
-#[derive(PartialEq)]
 pub struct Outline {
+    pub digest: String,
     /// Sorted.
     pub ids: Vec<HashedId>,
     pub children: Vec<(Key, Arc<KustomizationSpec>)>,
@@ -42,7 +42,11 @@ impl Outline {
         let is_doubtful = !build.root_lists_resources && !build.unknown_root_keys.is_empty();
         let holders = build.objects.iter().filter(|it| it.id.is("", "ConfigMap") || it.id.is("", "Secret"));
         let holders = holders.map(|holder| (hashed(&holder.id), holder.json.clone())).collect();
-        Self { ids, children: children.collect(), holders, is_doubtful }
+        Self { digest: build.digest.clone(), ids, children: children.collect(), holders, is_doubtful }
+    }
+
+    pub fn wants_the_same_as(&self, other: &Self) -> bool {
+        (&self.ids, &self.children, self.is_doubtful) == (&other.ids, &other.children, other.is_doubtful)
     }
 
     pub fn contains(&self, id: &ObjectId) -> bool {

@@ -4,21 +4,22 @@
 //!
 //! Those with the source of an ancestor are built too, since one may be about to create a relative.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::directory::Link;
 use super::family::Family;
-use super::outline::{Outline, hashed};
+use super::outline::Outline;
+use super::upcoming::Stage;
 use super::{AWAITING_OTHER_OWNERS, Survey, source_of};
 use crate::api::conditions::{PRUNE_HELD, PRUNE_WAITING};
 use crate::api::kustomization::KustomizationSpec;
 use crate::cluster::{Key, Kind, LOCAL};
-use crate::controllers::kustomization::references::{Overrides, holder_kind, variable_sources};
+use crate::controllers::kustomization::references::{Overrides, variable_sources};
 use crate::controllers::kustomization::source;
 
-/// Variables may be rendered from variables, and even from themselves.
-const MOST_UPCOMING_STAGES: usize = 4;
+/// Variables that are rendered from themselves may never come to rest.
+const LAST_STAGE: usize = 4;
 
 pub struct Relative {
     pub spec: Arc<KustomizationSpec>,
@@ -52,8 +53,7 @@ pub enum Standpoint {
 struct Gathering<'s, 'a> {
     survey: &'s mut Survey<'a>,
     standpoint: &'s Standpoint,
-    /// With these, our own build is made anew too.
-    upcoming: Option<&'s Overrides>,
+    stage: &'s Stage,
     sources: Vec<source::Name>,
     parent: Option<Key>,
     family: Family,
@@ -70,28 +70,30 @@ struct Parent {
 }
 
 pub async fn gather(survey: &mut Survey<'_>, standpoint: Standpoint) -> Family {
-    survey.controller.peer_builds.forget_unused(|key| survey.live.get(key).is_some());
-    let (mut family, mut upcoming) = gather_stage(survey, &standpoint, None).await;
+    let mut stage = Stage::default();
+    let (mut family, mut overrides) = gather_stage(survey, &standpoint, &stage).await;
     // Our variables may have changed since we were built.
     let may_be_outdated = matches!(standpoint, Standpoint::Own(Some(_)))
         && !variable_sources(survey.pass.key(), &survey.pass.spec).is_empty();
-    let mut has_news = may_be_outdated || !upcoming.is_empty();
-    while has_news && family.upcoming.len() < MOST_UPCOMING_STAGES {
-        let (stage, next) = gather_stage(survey, &standpoint, Some(&upcoming)).await;
-        family.upcoming.push(stage);
-        (has_news, upcoming) = (next != upcoming, next);
+    while (overrides != stage.overrides || (may_be_outdated && stage.number == 0))
+        && stage.number < LAST_STAGE
+    {
+        stage = Stage { number: stage.number + 1, overrides };
+        let (later, next) = gather_stage(survey, &standpoint, &stage).await;
+        family.later_stages.push(later);
+        overrides = next;
     }
     family
 }
 
-/// Also gives the variables that its builds would change.
+/// Also gives the variables of the next stage.
 async fn gather_stage(
     survey: &mut Survey<'_>,
     standpoint: &Standpoint,
-    upcoming: Option<&Overrides>,
+    stage: &Stage,
 ) -> (Family, Overrides) {
     let (sources, parent, (family, unread)) = (survey.sources(), survey.parent(), Default::default());
-    let mut gathering = Gathering { survey, standpoint, upcoming, sources, parent, family, unread };
+    let mut gathering = Gathering { survey, standpoint, stage, sources, parent, family, unread };
     for (key, spec, is_close) in gathering.seeds() {
         if !gathering.family.members.contains_key(&key) {
             let identity = gathering.survey.identity(&key, &spec);
@@ -100,27 +102,8 @@ async fn gather_stage(
         }
     }
     let Gathering { survey, family, .. } = gathering;
-    let changed = changed_variables(survey, &family).await;
+    let changed = survey.upcoming_variables(&family).await;
     (family.indexed(|family, key| is_about_to_be_pruned(survey, family, key)), changed)
-}
-
-/// A tenant's manifest counts only if the tenant may apply it.
-async fn changed_variables(survey: &mut Survey<'_>, family: &Family) -> Overrides {
-    let ids =
-        survey.variables.keys().map(|holder| (hashed(&holder_kind(holder.0).id(&holder.1)), holder.clone()));
-    let (named, mut changed) = (HashMap::<_, _>::from_iter(ids), Overrides::new());
-    for member in family.members.values().filter(|member| member.spec.kube_config.is_none()) {
-        let Wish::Build(build) = &member.wish else { continue };
-        for (id, json) in &build.holders {
-            let Some(holder) = named.get(id) else { continue };
-            let manifest = serde_json::from_slice(json).unwrap_or_default();
-            let Some(entries) = survey.variables[holder].after(&manifest) else { continue };
-            if survey.may_write(member.identity.as_ref(), &holder_kind(holder.0), &holder.1).await {
-                changed.insert(holder.clone(), entries);
-            }
-        }
-    }
-    changed
 }
 
 impl Gathering<'_, '_> {
@@ -163,7 +146,7 @@ impl Gathering<'_, '_> {
         }
         let (is_us, own_build) = match &self.standpoint {
             Standpoint::Own(build) if key == *self.survey.pass.key() && spec == self.survey.pass.spec => {
-                (true, build.clone().filter(|_| self.upcoming.is_none()))
+                (true, build.clone().filter(|_| self.stage.number == 0))
             }
             _ => (false, None),
         };
@@ -174,8 +157,12 @@ impl Gathering<'_, '_> {
         let wish = if let Some(build) = own_build {
             Wish::Build(build)
         } else if self.survey.artifact(&source_of(&key, &spec)).await.is_some() {
-            let build = self.survey.build(&key, &spec, self.upcoming.unwrap_or(&Overrides::new())).await;
-            build.map_or(Wish::Failed, Wish::Build)
+            match self.survey.build(&key, &spec, self.stage).await {
+                Some(build) => Wish::Build(build),
+                // A failure would hold the very Secret whose removal it foresees, for ever.
+                None if self.stage.removes_variables_of(&key, &spec) => Wish::Stored,
+                None => Wish::Failed,
+            }
         } else if self.survey.live.get(&key).is_some_and(|live| live.has_inventory) {
             Wish::Stored
         } else {
@@ -268,7 +255,7 @@ impl Gathering<'_, '_> {
 
 impl Survey<'_> {
     /// Without a tenant, it is the controller that writes.
-    async fn may_write(&mut self, tenant: Option<&Key>, kind: &Kind, key: &Key) -> bool {
+    pub(super) async fn may_write(&mut self, tenant: Option<&Key>, kind: &Kind, key: &Key) -> bool {
         let Some(tenant) = tenant else { return true };
         let cluster = self.controller.cluster.as_service_account(&tenant.namespace, &tenant.name);
         let answer = cluster.client.may_patch(kind, key).await;
@@ -284,7 +271,7 @@ impl Survey<'_> {
 
 /// One that is leaving Git, by itself or with an ancestor, has usually lost its folder too. Nothing
 /// is moving there.
-fn is_about_to_be_pruned(survey: &Survey<'_>, family: &Family, key: &Key) -> bool {
+pub fn is_about_to_be_pruned(survey: &Survey<'_>, family: &Family, key: &Key) -> bool {
     let lineage = survey.lineage(key);
     let mut ancestors = lineage.windows(2).take_while(|pair| !family.rendered.contains(&pair[0]));
     let has_dropped_it = |parent: &Relative| parent.spec.prune && matches!(parent.wish, Wish::Build(_));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Survey;
 use super::directory::{Link, Neighbour};
+use super::upcoming::Stage;
 use crate::cluster::Key;
 use crate::controllers::kustomization::destination;
 use crate::manifest::ObjectId;
@@ -45,7 +46,7 @@ impl Survey<'_> {
         if other.is_being_deleted() || self.is_refused(key, &other.spec) {
             return Vec::new();
         }
-        let build = self.build(key, &other.spec, &Default::default()).await;
+        let build = self.build(key, &other.spec, &Stage::default()).await;
         shared.iter().filter(|id| build.as_ref().is_none_or(|build| build.contains(id))).cloned().collect()
     }
 

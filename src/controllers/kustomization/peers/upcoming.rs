@@ -1,87 +1,92 @@
 //! Variables that a commit changes. Until they are applied, a build with the cluster's would not show what is
 //! about to be wanted.
 
-use serde_json::Value;
+use std::collections::{HashMap, HashSet};
 
-use crate::api::names::APPLY_MANAGER;
-use crate::controllers::kustomization::FLUX;
-use crate::controllers::kustomization::references::entries_of;
-use crate::credentials::Entries;
+use super::Survey;
+use super::directory::Link;
+use super::family::Family;
+use super::outline::{Outline, hashed};
+use super::relatives::{Wish, is_about_to_be_pruned};
+use crate::api::conditions::READY;
+use crate::api::kustomization::{KustomizationSpec, KustomizationStatus};
+use crate::cluster::Key;
+use crate::controllers::kustomization::references::{
+    Holder, Overrides, fetch_holder, holder_kind, variable_sources,
+};
 
-/// A ConfigMap or Secret of variables, as the cluster has it.
-pub struct Reading {
-    /// `None` if it is absent, or not for us to read.
-    pub version: Option<String>,
-    is_secret: bool,
-    is_ignored: bool,
-    entries: Entries,
-    /// The entries that an apply would remove by leaving them out.
-    applied: Vec<String>,
+/// The variables to build with. The default is those of the cluster.
+#[derive(Default)]
+pub struct Stage {
+    /// Variables may be rendered from variables, so each stage can lead to another.
+    pub number: usize,
+    pub overrides: Overrides,
 }
 
-impl Reading {
-    pub fn of(object: &Value, is_secret: bool) -> Self {
-        let metadata = &object["metadata"];
-        let managers = metadata["managedFields"].as_array().into_iter().flatten();
-        let fields = managers
-            .filter(|it| it["manager"] == APPLY_MANAGER)
-            .filter_map(|it| it["fieldsV1"]["f:data"].as_object())
-            .flat_map(|fields| fields.keys());
-        Self {
-            version: metadata["resourceVersion"].as_str().map(String::from),
-            is_secret,
-            is_ignored: (FLUX.read_switches)(metadata).ignored,
-            entries: entries_of(object, is_secret),
-            applied: fields.filter_map(|field| field.strip_prefix("f:")).map(String::from).collect(),
-        }
-    }
-
-    /// Its entries once the manifest is applied, unless that changes nothing.
-    pub fn after(&self, manifest: &Value) -> Option<Entries> {
-        let (switches, exists) = ((FLUX.read_switches)(&manifest["metadata"]), self.version.is_some());
-        if self.is_ignored || switches.ignored || (switches.create_only && exists) {
-            return None;
-        }
-        let mut entries = self.entries.clone();
-        for name in &self.applied {
-            entries.remove(name);
-        }
-        entries.extend(entries_of(manifest, self.is_secret));
-        (!exists || entries != self.entries).then_some(entries)
+impl Stage {
+    pub fn removes_variables_of(&self, key: &Key, spec: &KustomizationSpec) -> bool {
+        variable_sources(key, spec).iter().any(|it| self.overrides.get(it).is_some_and(|it| it.is_empty()))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn after(live: &Value, manifest: Value) -> Option<Value> {
-        let entries = Reading::of(live, false).after(&manifest)?;
-        Some(entries.iter().map(|(name, value)| (name.clone(), String::from_utf8_lossy(value))).collect())
+impl Survey<'_> {
+    /// What the family's builds would change of the variables that we have read.
+    pub(super) async fn upcoming_variables(&mut self, family: &Family) -> Overrides {
+        let id = |(is_secret, key): &Holder| hashed(&holder_kind(*is_secret).id(key));
+        let named = HashMap::<_, _>::from_iter(self.variables.keys().map(|it| (id(it), it.clone())));
+        let (mut changed, mut rendered) = (Overrides::new(), HashSet::new());
+        for (key, member) in family.members.iter().filter(|(_, it)| it.spec.kube_config.is_none()) {
+            let Wish::Build(build) = &member.wish else { continue };
+            for (holder, json) in build.holders.iter().filter_map(|(id, json)| Some((named.get(id)?, json))) {
+                if is_about_to_be_pruned(self, family, key) {
+                    break;
+                }
+                rendered.insert(holder);
+                let manifest = serde_json::from_slice(json).unwrap_or_default();
+                if let Some(entries) = self.variables[holder].after(&manifest)
+                    && !self.has_settled(key, build, holder).await
+                    && self.may_write(member.identity.as_ref(), &holder_kind(holder.0), &holder.1).await
+                {
+                    changed.insert(holder.clone(), entries.into());
+                }
+            }
+        }
+        for holder in self.variables.keys().filter(|holder| !rendered.contains(holder)) {
+            if self.is_being_removed(family, holder).await {
+                changed.insert(holder.clone(), Default::default());
+            }
+        }
+        changed
     }
 
-    #[test]
-    fn an_apply_replaces_our_entries_and_leaves_those_of_others() {
-        let manager = |name, field: &str| json!({"manager": name, "fieldsV1": {"f:data": {field: {}}}});
-        let managers = [manager(APPLY_MANAGER, "f:ours"), manager("terraform", "f:theirs")];
-        let metadata = json!({"resourceVersion": "7", "managedFields": managers});
-        let live = json!({"metadata": metadata, "data": {"ours": "1", "theirs": "2"}});
-        assert_eq!(after(&live, json!({"data": {"ours": "1"}})), None);
-        assert_eq!(after(&live, json!({"data": {"new": "3"}})), Some(json!({"new": "3", "theirs": "2"})));
-        assert_eq!(after(&Value::Null, json!({})), Some(json!({})), "a required one may be empty");
+    /// Whether the build has been applied and has left the variables as we read them, as with an ignored field.
+    async fn has_settled(&self, owner: &Key, build: &Outline, holder: &Holder) -> bool {
+        let status = self.pass.siblings().last_shown(owner).and_then(|it| it.status().ok());
+        let is_applied = status.is_some_and(|it: KustomizationStatus| {
+            it.conditions.is_true(READY) && it.history.first().is_some_and(|run| run.digest == build.digest)
+        });
+        is_applied && !self.has_changed(holder).await
     }
 
-    #[test]
-    fn nothing_is_upcoming_that_would_not_be_applied() {
-        let switched =
-            |ssa| json!({"labels": {"kustomize.toolkit.fluxcd.io/ssa": ssa}, "resourceVersion": "7"});
-        let manifest = |ssa| json!({"metadata": switched(ssa), "data": {"new": "1"}});
-        let live = |ssa| json!({"metadata": switched(ssa)});
-        assert_eq!(after(&live("Override"), manifest("IfNotPresent")), None);
-        assert_eq!(after(&Value::Null, manifest("IfNotPresent")), Some(json!({"new": "1"})));
-        assert_eq!(after(&Value::Null, manifest("Ignore")), None);
-        assert_eq!(after(&live("Ignore"), manifest("Override")), None);
+    /// For one that is in no build. Operators copy owner labels to the Secrets that they make, so the inventory
+    /// decides, unless that has moved on since the read.
+    async fn is_being_removed(&self, family: &Family, holder: &Holder) -> bool {
+        let Some(owner) = &self.variables[holder].pruned_by else { return false };
+        let prunes = |spec: &KustomizationSpec| spec.prune && spec.kube_config.is_none();
+        let has_dropped_it = match family.members.get(owner) {
+            Some(member) => {
+                prunes(&member.spec)
+                    && (matches!(member.wish, Wish::Build(_)) || is_about_to_be_pruned(self, family, owner))
+            }
+            None => self.live.get(owner).is_some_and(|it| prunes(&it.spec) && it.is_being_deleted()),
+        };
+        let entry = holder_kind(holder.0).id(&holder.1).to_inventory_id();
+        has_dropped_it && (self.live.has(owner, Link::Lists(&entry)) || self.has_changed(holder).await)
+    }
+
+    async fn has_changed(&self, holder: &Holder) -> bool {
+        let (now, read) =
+            (fetch_holder(&self.controller.cluster.client, holder).await, &self.variables[holder]);
+        !now.is_ok_and(|now| now["metadata"]["resourceVersion"].as_str() == read.version.as_deref())
     }
 }

@@ -39,7 +39,7 @@ impl Proposal {
         self.artifacts.get(source).cloned()
     }
 
-    pub fn variables(&self, holder: &Holder) -> Option<Entries> {
+    pub fn variables(&self, holder: &Holder) -> Option<Arc<Entries>> {
         self.variables.lock().get(holder).cloned()
     }
 }

@@ -140,7 +140,7 @@ impl Roster {
             let object = named.contains(&name).then(|| object.to_value())?;
             let (switches, entries) =
                 ((FLUX.read_switches)(&object["metadata"]), references::entries_of(&object, name.0));
-            (!switches.ignored && !switches.create_only).then_some((name, entries))
+            (!switches.ignored && !switches.create_only).then_some((name, entries.into()))
         });
         proposed.collect()
     }
